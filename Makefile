@@ -1,0 +1,29 @@
+PYTHON ?= python3
+UV := $(shell command -v uv || echo .cache/uv/bin/uv)
+BIN := .venv/bin
+
+.PHONY: setup demo test test-real lint bench
+
+setup: $(UV)
+	@$(UV) sync --quiet --all-packages --python $(PYTHON)
+
+.cache/uv/bin/uv:
+	$(PYTHON) -m venv .cache/uv
+	.cache/uv/bin/pip install --quiet uv
+
+demo: setup
+	@$(BIN)/python demo/run.py
+
+test: setup
+	$(BIN)/pytest --quiet --numprocesses auto --ignore tests/real
+
+test-real: setup
+	$(BIN)/pytest --verbose --timeout 900 tests/real
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy raven_kernel/src raven_plugins/*/*/src
+
+bench: setup
+	$(BIN)/python benchmarks/run.py

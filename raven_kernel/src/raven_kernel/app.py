@@ -1,0 +1,210 @@
+"""The one assembly point. Every surface is a `Raven` with another channel attached."""
+
+import asyncio
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import AsyncExitStack
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from raven_kernel import runner, slash
+from raven_kernel.config import Config, default_home
+from raven_kernel.delivery import Delivery
+from raven_kernel.errors import ConfigError, RavenError, explain
+from raven_kernel.events import Event, Notice, ReasoningDelta, TextDelta
+from raven_kernel.hooks import Hooks
+from raven_kernel.host import Host
+from raven_kernel.log import log_warning
+from raven_kernel.messages import ToolCall
+from raven_kernel.models import Models
+from raven_kernel.providers import Provider
+from raven_kernel.registry import Registry
+from raven_kernel.services import CLOCK, SESSIONS, Clock, Service
+from raven_kernel.session import MemoryStore
+from raven_kernel.spine import Spine
+from raven_kernel.text import well_formed
+from raven_kernel.turns import Actor, Origin, Reply, Rights, Turn, TurnRequest, new_id
+
+T = TypeVar("T")
+StrPath = str | os.PathLike[str]
+Listener = Callable[[Event, Turn | None], None]
+
+MAX_SESSION_NAME = 500
+MAX_MESSAGE_CHARACTERS = 20_000_000
+_reporting = ContextVar("reporting", default=False)
+
+
+class Raven:
+    """An agent with its plugins. Use it with `async with`.
+
+    plugins    names, files or objects, added to the configured set
+    without    plugins to drop
+    only       run with just these, plus the required ones and what a turn needs
+    model      `PROVIDER/MODEL`, or a provider object
+    settings   dotted keys that outrank the environment and the file
+    services   objects that outrank the plugins' own, such as an approver
+    listener   called with every event and its turn, from start-up on
+    """
+
+    def __init__(
+        self,
+        *,
+        plugins: Iterable[object] = (),
+        without: Collection[str] = (),
+        only: Collection[str] | None = None,
+        workspace: StrPath | None = None,
+        model: str | Provider | None = None,
+        settings: Mapping[str, Any] | None = None,
+        config: StrPath | None = None,
+        home: StrPath | None = None,
+        services: Mapping[Service[Any], object] | None = None,
+        listener: Listener | None = None,
+    ) -> None:
+        self.home = Path(home).expanduser().resolve() if home else default_home()
+        self.workspace = _folder(workspace or ".")
+        self.models = Models(self)
+        if isinstance(model, Provider):
+            self.models.providers[model.name] = model
+            model = model.default_model() or f"{model.name}/default"
+        overrides = {**(settings or {}), **({"model": model} if model else {})}
+        self.config = Config(self.home, Path(config).expanduser() if config else None, overrides)
+        self.settings = self.config.settings
+        limits = self.settings.limits
+
+        self.services = dict(services or {})
+        self.defaults: dict[Service[Any], object] = {CLOCK: Clock(), SESSIONS: MemoryStore()}
+        self.listeners = [listener] if listener else []
+        self.slash_commands = {command.name: command for command in slash.BUILT_IN}
+        self.hooks = Hooks(limits.hook_seconds, self.report)
+        self.tools = Registry(self)
+        self.delivery = Delivery(self.report)
+        self.spine = Spine(self._run_turn, limits.user_turns, limits.system_turns)
+        self._host = Host(self, plugins, without, only)
+        self.plugins = self._host.plugins
+        self._stack: AsyncExitStack | None = None
+        self._submitted: set[asyncio.Task[Reply]] = set()
+        self._holds_stream = False
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            await self._host.start(stack)
+            self._stack = stack.pop_all()
+        running = [plugin.module for plugin in self.plugins.values() if plugin.state == "on"]
+        self._holds_stream = any(getattr(module, "holds_stream", False) for module in running)
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        stack, self._stack = self._stack, None
+        async with stack or AsyncExitStack():
+            await asyncio.sleep(0)  # lets what was just submitted reach its lane
+            await self.spine.close()
+            for task in self._submitted:
+                asyncio.get_running_loop().call_soon(task.cancel)
+            await asyncio.gather(*self._submitted, return_exceptions=True)
+
+    async def run(self, text: str, *, session: str | None = None, **fields: Any) -> Reply:
+        """Run one turn. A failed turn is a reply too, with its `status` and `error`."""
+        return await self.submit(self.request(text, session=session, **fields))
+
+    def request(self, text: str, *, session: str | None = None, **fields: Any) -> TurnRequest:
+        """A request with this Raven's workspace and mode, in a new session unless one is named."""
+        if session is None:
+            session = f"{self.clock.now():%Y%m%d-%H%M%S}-{new_id()[:6]}"
+        workspace = _folder(fields.pop("workspace")) if "workspace" in fields else self.workspace
+        fields.setdefault("rights", Rights(self.settings.mode))
+        return TurnRequest(text=well_formed(text), session=session, workspace=workspace, **fields)
+
+    def submit(self, request: TurnRequest) -> asyncio.Task[Reply]:
+        """The one way in, for every origin. Await the task for the reply, or cancel it."""
+        self._require_running()
+        if not (0 < len(request.session) <= MAX_SESSION_NAME and request.session.isprintable()):
+            raise ConfigError(
+                f"A session's name must be 1 to {MAX_SESSION_NAME} printable characters."
+            )
+        if len(request.text) > MAX_MESSAGE_CHARACTERS:
+            raise ConfigError(f"A message may hold {MAX_MESSAGE_CHARACTERS:,} characters at most.")
+        if not (request.text.strip() or request.images):
+            raise ConfigError("The message is empty.")
+        task = asyncio.create_task(self._dispatch(request))
+        self._submitted.add(task)
+        task.add_done_callback(self._submitted.discard)
+        return task
+
+    async def stop(self, session: str) -> bool:
+        """Cancel the session's running turn. False if there is none."""
+        return await self.spine.stop(session)
+
+    async def call_tool(self, name: str, /, **arguments: Any) -> str:
+        """Run a tool as a model would, gates included, and return the text that it would see."""
+        self._require_running()
+        turn = Turn(self, self.request("", session="call_tool"))
+        toolset = self.tools.toolset(turn.request.rights)
+        call = toolset.unwrap(ToolCall(f"call_{new_id()}", name, arguments))
+        return (await self.tools.execute(call, toolset, turn)).text
+
+    async def deliver(self, actor: Actor, reply: Reply, turn: Turn) -> bool:
+        """Send a further reply of a turn, through `after_send` like its last one."""
+        return await self.delivery.send(actor, await runner.outbound(reply, turn), turn)
+
+    def find(self, key: Service[T]) -> T | None:
+        found: Any = self.services.get(key, self.defaults.get(key))
+        return found  # type: ignore[no-any-return]
+
+    def service(self, key: Service[T]) -> T:
+        if (found := self.find(key)) is None:
+            raise RavenError(
+                f"No running plugin provides the {key.name} service. See `raven plugins list`."
+            )
+        return found
+
+    @property
+    def clock(self) -> Clock:
+        return self.service(CLOCK)
+
+    async def emit(self, event: Event, turn: Turn | None = None) -> None:
+        if self._holds_stream and isinstance(event, TextDelta | ReasoningDelta):
+            return
+        for listener in self.listeners:
+            listener(event, turn)
+        if turn:
+            await self.delivery.show(event, turn)
+        await self.hooks.collect("on_event", event=event, turn=turn)
+
+    async def report(self, plugin: str, what: str, error: BaseException, turn: Turn | None) -> None:
+        """Log a plugin's fault and tell the person. A fault in the telling is only logged."""
+        text = f"Plugin {plugin}: {what}: {explain(error)}"
+        log_warning(self.home, text, error, plugin=plugin)
+        if not _reporting.get():
+            token = _reporting.set(True)
+            try:
+                await self.emit(Notice(text, plugin=plugin), turn)
+            finally:
+                _reporting.reset(token)
+
+    async def _dispatch(self, request: TurnRequest) -> Reply:
+        if request.origin == Origin.USER and request.text.startswith("/"):
+            name, *argument = request.text.split(maxsplit=1)
+            if command := self.slash_commands.get(name[1:]):
+                return await runner.run_command(command, "".join(argument), Turn(self, request))
+        try:
+            reply = await self.hooks.first("dispatch_turn", Reply, request=request, raven=self)
+            return reply or await self.spine.dispatch(request)
+        except Exception as error:
+            log_warning(self.home, "A turn could not be dispatched", error, turn=request.id)
+            return Turn(self, request).reply("", "failed", explain(error), "internal")
+
+    async def _run_turn(self, request: TurnRequest, take: Callable[[], list[TurnRequest]]) -> Reply:
+        return await runner.run_turn(Turn(self, request, take))
+
+    def _require_running(self) -> None:
+        if self._stack is None:
+            raise RavenError(
+                "This Raven is not running. Use it inside `async with Raven() as raven:`."
+            )
+
+
+def _folder(path: StrPath) -> Path:
+    if not os.path.isdir(folder := os.path.expanduser(path)):
+        raise ConfigError(f"The workspace {folder} is not a folder.")
+    return Path(folder).resolve()

@@ -1,0 +1,65 @@
+"""Errors whose message is meant for a person, or for the model."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+ErrorKind = Literal[
+    "auth",
+    "bad_request",
+    "billing",
+    "image",
+    "incomplete",
+    "network",
+    "not_found",
+    "overflow",
+    "rate_limit",
+    "server",
+    "timeout",
+]
+
+
+class RavenError(Exception):
+    """A failure that its message explains, so that no traceback is needed."""
+
+
+class ConfigError(RavenError):
+    """Bad usage or settings."""
+
+
+class ToolError(RavenError):
+    """Raised by a tool to tell the model what went wrong."""
+
+
+class ModelError(RavenError):
+    """A failed model call. Its kind decides about retries and fallback."""
+
+    def __init__(
+        self,
+        kind: ErrorKind,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        window: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after = retry_after
+        self.window = window
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, RavenError):
+        return str(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that gives the nearest right name, or else the choices."""
+    from difflib import get_close_matches
+
+    names = sorted(known)
+    if nearest := get_close_matches(name.lower()[:100], names, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    if not names:
+        return "There are none."
+    return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."

@@ -1,0 +1,77 @@
+"""What can be seen of a running Raven. Everything that watches a turn reads these."""
+
+import re
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from raven_kernel.messages import Message, ToolCall, ToolResult, Usage
+
+if TYPE_CHECKING:
+    from raven_kernel.turns import Reply, TurnRequest
+
+
+class Event:
+    """`type` is the class's name in snake case."""
+
+    type: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        cls.type = re.sub(r"\B(?=[A-Z])", "_", cls.__name__).lower()
+
+
+@dataclass(frozen=True)
+class TurnStarted(Event):
+    request: "TurnRequest"
+
+
+@dataclass(frozen=True)
+class ModelStarted(Event):
+    """An attempt begins. Text streamed since the last `MessageAdded` is void."""
+
+    model: str
+
+
+@dataclass(frozen=True)
+class TextDelta(Event):
+    text: str
+
+
+@dataclass(frozen=True)
+class ReasoningDelta(Event):
+    text: str
+
+
+@dataclass(frozen=True)
+class ModelFinished(Event):
+    model: str
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class MessageAdded(Event):
+    message: Message
+
+
+@dataclass(frozen=True)
+class ToolStarted(Event):
+    call: ToolCall
+
+
+@dataclass(frozen=True)
+class ToolFinished(Event):
+    call: ToolCall
+    result: ToolResult
+
+
+@dataclass(frozen=True)
+class Notice(Event):
+    """Something that the person should know: a retry, a failed plugin, a download."""
+
+    text: str
+    level: Literal["info", "warning"] = "warning"
+    plugin: str | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True)
+class TurnEnded(Event):
+    reply: "Reply"

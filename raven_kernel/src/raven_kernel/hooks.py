@@ -1,0 +1,241 @@
+"""Calls hooks. pluggy keeps and checks them, but cannot await, so the walking is done here."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import pluggy
+
+from raven_kernel import hookspecs
+from raven_kernel.decisions import Ask, Decision, Deny
+from raven_kernel.errors import RavenError, explain, suggest
+from raven_kernel.plugins import Plugin
+from raven_kernel.threads import in_thread, invoke
+from raven_kernel.tools import Tool
+from raven_kernel.turns import Turn
+
+T = TypeVar("T")
+Report = Callable[[str, str, BaseException, Turn | None], Awaitable[None]]
+
+PHASE_FIELDS = {
+    "before_user_inbound": {"text", "answer", "note"},
+    "before_iteration": {"tools", "answer", "note"},
+    "before_execute_tools": {"rollback", "answer", "note"},
+    "after_iteration": {"rollback", "answer", "note"},
+    "terminal_answerless": {"text", "answer"},
+    "after_send": {"text", "answer"},
+}
+UNDECIDED = Decision()
+
+
+class Overrun(RavenError):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Implementation:
+    hook: str
+    plugin: Plugin
+    function: Callable[..., Any]
+    wanted: tuple[str, ...]
+
+    def pick(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        settings = self.plugin.settings
+        return {name: settings if name == "settings" else arguments[name] for name in self.wanted}
+
+
+class Hooks:
+    def __init__(self, seconds: float, report: Report) -> None:
+        self._seconds = seconds
+        self._report = report
+        self._manager = pluggy.PluginManager("raven")
+        self._manager.add_hookspecs(hookspecs)
+        self._plugins: dict[str, Plugin] = {}
+        self._chains: dict[str, list[Implementation]] = {}
+
+    def add_specs(self, namespace: Any) -> None:
+        self._manager.add_hookspecs(namespace)
+
+    def add(self, plugin: Plugin) -> list[str]:
+        """Register a plugin's hooks, and return the names that only look like hooks."""
+        specs = {name: hook.spec for name, hook in vars(self._manager.hook).items() if hook.spec}
+        unmarked = []
+        for attribute in dir(plugin.module):
+            if (options := self._manager.parse_hookimpl_opts(plugin.module, attribute)) is None:
+                unmarked += [attribute] if attribute in specs else []
+                continue
+            name = options.get("specname") or attribute
+            if options.get("wrapper") or options.get("hookwrapper"):
+                raise RavenError(f"{name} is a wrapper, and Raven's hooks take none.")
+            if name not in specs:
+                if options.get("optionalhook"):
+                    continue
+                raise RavenError(f"There is no hook {name!r}. {suggest(name, specs)}")
+            for wanted in inspect.signature(getattr(plugin.module, attribute)).parameters:
+                if wanted not in (offered := specs[name].argnames):
+                    raise RavenError(
+                        f"{name} has no argument {wanted!r}. {suggest(wanted, offered)}"
+                    )
+        self._manager.register(plugin.module, plugin.name)
+        self._plugins[plugin.name] = plugin
+        self._chains.clear()
+        return unmarked
+
+    def remove(self, plugin: Plugin) -> None:
+        if self._plugins.pop(plugin.name, None):
+            self._manager.unregister(name=plugin.name)
+            self._chains.clear()
+
+    def chain(self, hook: str) -> list[Implementation]:
+        """`tryfirst`, then the configured order, then `trylast`."""
+        if hook not in self._chains:
+            order = list(self._plugins)
+            found = sorted(
+                getattr(self._manager.hook, hook).get_hookimpls(),
+                key=lambda each: (each.trylast - each.tryfirst, order.index(each.plugin_name)),
+            )
+            self._chains[hook] = [
+                Implementation(
+                    hook,
+                    self._plugins[each.plugin_name],
+                    each.function,
+                    tuple(inspect.signature(each.function).parameters),
+                )
+                for each in found
+            ]
+        return self._chains[hook]
+
+    async def enter(self, each: Implementation, stack: AsyncExitStack, **arguments: Any) -> Any:
+        """Call a registration hook. What follows its `yield` runs when the stack unwinds."""
+        picked = each.pick(arguments)
+        if inspect.isasyncgenfunction(each.function):
+            manager = asynccontextmanager(each.function)(**picked)
+        elif inspect.isgeneratorfunction(each.function):
+            manager = _threaded(each.function(**picked))
+        else:
+            return await self._limited(invoke(each.function, **picked))
+        result = await self._limited(manager.__aenter__())
+
+        async def leave() -> None:
+            try:
+                await self._limited(manager.__aexit__(None, None, None))
+            except Exception as error:
+                await self._report(each.plugin.name, f"{each.hook} failed to stop", error, None)
+
+        stack.push_async_callback(leave)
+        return result
+
+    async def first(self, hook: str, expected: type[T], **arguments: Any) -> T | None:
+        """The first result. These hooks do whole jobs, so the hook time limit does not apply."""
+        for each in self.chain(hook):
+            result = await invoke(each.function, **each.pick(arguments))
+            if isinstance(result, expected):
+                return result
+            if result is not None:
+                raise RavenError(f"{each.plugin.name}: {hook} must return a {expected.__name__}.")
+        return None
+
+    async def collect(self, hook: str, expected: type[T] = object, **arguments: Any) -> list[T]:  # type: ignore[assignment]
+        """Every result but `None`."""
+        results = [await self._try(each, arguments, expected) for each in self.chain(hook)]
+        return [result for result in results if result is not None]
+
+    async def pipe(self, hook: str, subject: str, value: T, **arguments: Any) -> T:
+        """Pass the argument called `subject` through each hook in turn."""
+        for each in self.chain(hook):
+            result = await self._try(each, {**arguments, subject: value}, type(value))
+            value = value if result is None else result
+        return value
+
+    async def phase(self, hook: str, **arguments: Any) -> Decision:
+        """The hooks' decisions as one. The first answer or rollback ends the chain."""
+        merged = UNDECIDED
+        for each in self.chain(hook):
+            if (result := await self._try(each, arguments, Decision | str)) is None:
+                continue
+            try:
+                changes = _changes(hook, result)
+            except RavenError as error:
+                await self._skip(each, error, arguments["turn"])
+                continue
+            if merged.note and "note" in changes:
+                changes["note"] = f"{merged.note}\n{changes['note']}"
+            merged = replace(merged, **changes)
+            if merged.answer is not None or merged.rollback:
+                break
+            arguments.update(changes)
+        return merged
+
+    async def verdicts(self, hook: str, **arguments: Any) -> list[Deny | Ask]:
+        """The gates' objections, up to the first denial."""
+        found: list[Deny | Ask] = []
+        for each in self.chain(hook):
+            try:
+                verdict = await self._call(each, arguments, Deny | Ask)
+            except Exception as error:
+                await self._report(each.plugin.name, f"{hook} failed", error, arguments["turn"])
+                verdict = Deny(f"the guard {each.plugin.name!r} failed: {explain(error)}")
+            found += [verdict] if verdict else []
+            if isinstance(verdict, Deny):
+                break
+        return found
+
+    async def _try(self, each: Implementation, arguments: Mapping[str, Any], expected: Any) -> Any:
+        turn: Turn | None = arguments.get("turn")
+        if turn and each in turn.stalled_hooks:
+            return None
+        try:
+            return await self._call(each, arguments, expected)
+        except Exception as error:
+            # A stuck hook would cost its whole limit again at each step, and a broken watcher
+            # would be reported for each streamed word.
+            if turn and (isinstance(error, Overrun) or each.hook.startswith("on_")):
+                turn.stalled_hooks.add(each)
+            await self._skip(each, error, turn)
+            return None
+
+    async def _skip(self, each: Implementation, error: Exception, turn: Turn | None) -> None:
+        await self._report(each.plugin.name, f"{each.hook} was skipped", error, turn)
+
+    async def _call(self, each: Implementation, arguments: Mapping[str, Any], expected: Any) -> Any:
+        result = await self._limited(invoke(each.function, **each.pick(arguments)))
+        if result is not None and not isinstance(result, expected):
+            raise RavenError(f"it cannot return a {type(result).__name__}")
+        return result
+
+    async def _limited(self, work: Awaitable[T]) -> T:
+        try:
+            async with asyncio.timeout(self._seconds) as limit:
+                result = await work
+        except TimeoutError:
+            if not limit.expired():
+                raise
+        if limit.expired():
+            raise Overrun(
+                f"it took more than {self._seconds:g} s (the setting limits.hook_seconds)"
+            )
+        return result
+
+
+def _changes(phase: str, result: Decision | str) -> dict[str, Any]:
+    decision = Decision(text=result) if isinstance(result, str) else result
+    changes = {name: value for name, value in vars(decision).items() if value not in (None, False)}
+    for name, value in changes.items():
+        if name not in PHASE_FIELDS[phase]:
+            raise RavenError(f"this phase decides only {', '.join(sorted(PHASE_FIELDS[phase]))}")
+        if name in ("text", "answer", "note") and not isinstance(value, str):
+            raise RavenError(f"its {name} must be a string")
+        if name == "tools" and not (
+            isinstance(value, Sequence) and all(isinstance(tool, Tool) for tool in value)
+        ):
+            raise RavenError("its tools must be a list of Tool objects")
+    return changes
+
+
+@asynccontextmanager
+async def _threaded(generator: Any) -> AsyncIterator[Any]:
+    yield await in_thread(next, generator, None)
+    await in_thread(next, generator, None)

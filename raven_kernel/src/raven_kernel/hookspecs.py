@@ -1,0 +1,155 @@
+"""Every hook of the kernel.
+
+An implementation names only the arguments that it wants, and is sync or async. `settings` is always
+the implementing plugin's own.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping, Sequence
+
+    from raven_kernel.app import Raven
+    from raven_kernel.decisions import Ask, Decision, Deny
+    from raven_kernel.delivery import Outlet
+    from raven_kernel.events import Event
+    from raven_kernel.messages import Message, ToolCall, ToolResult
+    from raven_kernel.providers import ModelRequest, ModelResponse, Provider
+    from raven_kernel.services import Service
+    from raven_kernel.slash import SlashCommand
+    from raven_kernel.tools import FunctionTool, Tool
+    from raven_kernel.turns import Reply, Turn, TurnRequest
+
+hookspec = pluggy.HookspecMarker("raven")
+hookimpl = pluggy.HookimplMarker("raven")
+
+
+# Registration: once, at start. A hook that yields its result is resumed at shutdown.
+
+
+@hookspec
+def register_services(raven: Raven, settings: Any) -> Mapping[Service[Any], object] | None:
+    """Give an object for each key that the plugin `provides`."""
+
+
+@hookspec
+def register_providers(raven: Raven, settings: Any) -> Iterable[Provider] | None:
+    """Offer ways to reach models."""
+
+
+@hookspec
+def register_tools(raven: Raven, settings: Any) -> Iterable[Tool | FunctionTool] | None:
+    """Offer tools to the model."""
+
+
+@hookspec
+def register_channels(raven: Raven, settings: Any) -> Mapping[str, Outlet] | None:
+    """Offer outlets by channel name. A reply goes to the channel of its request's actor."""
+
+
+@hookspec
+def register_slash_commands(raven: Raven, settings: Any) -> Iterable[SlashCommand] | None:
+    """Offer `/commands` that users type in place of a message."""
+
+
+# Takeover: the first result wins, and the kernel does the work if there is none.
+
+
+@hookspec
+def dispatch_turn(request: TurnRequest, raven: Raven, settings: Any) -> Reply | None:
+    """Queue and run a request, in place of the spine."""
+
+
+@hookspec
+def run_turn(turn: Turn, settings: Any) -> Reply | None:
+    """Run a turn, in place of the loop."""
+
+
+@hookspec
+def call_model(request: ModelRequest, turn: Turn, settings: Any) -> ModelResponse | None:
+    """Answer a model request, in place of the providers, retries and fallback."""
+
+
+@hookspec
+def run_tool(call: ToolCall, tool: Tool, turn: Turn, settings: Any) -> ToolResult | None:
+    """Give the result of a call that has passed the gates, in place of the tool."""
+
+
+# Prompt: collected once a turn.
+
+
+@hookspec
+def add_instructions(turn: Turn, settings: Any) -> str | None:
+    """Add to the system text. Keep it the same from turn to turn, or the vendor's cache misses."""
+
+
+@hookspec
+def add_context(text: str, turn: Turn, settings: Any) -> str | None:
+    """Add what changes, such as the time. It rides with the message, and is stored with it."""
+
+
+# Phases: piped, each hook seeing what the one before it changed.
+
+
+@hookspec
+def before_user_inbound(text: str, turn: Turn, settings: Any) -> Decision | str | None:
+    """A user's message has arrived. Decides `text`, `answer` or `note`."""
+
+
+@hookspec
+def before_iteration(tools: Sequence[Tool], turn: Turn, settings: Any) -> Decision | None:
+    """The model is about to be asked. Decides `tools`, `answer` or `note`."""
+
+
+@hookspec
+def before_execute_tools(calls: Sequence[ToolCall], turn: Turn, settings: Any) -> Decision | None:
+    """The model's calls are about to run. Decides `rollback`, `answer` or `note`."""
+
+
+@hookspec
+def after_iteration(
+    message: Message, results: Sequence[Message], turn: Turn, settings: Any
+) -> Decision | None:
+    """The model has spoken and its calls have run. Decides `rollback`, `answer` or `note`."""
+
+
+@hookspec
+def terminal_answerless(reason: str, turn: Turn, settings: Any) -> Decision | str | None:
+    """The turn is about to fail for want of an answer. Text, or an `answer`, rescues it."""
+
+
+@hookspec
+def after_send(text: str, turn: Turn, settings: Any) -> Decision | str | None:
+    """The reply is about to leave. Decides `text` or `answer`; the history is not changed."""
+
+
+@hookspec
+def before_model_call(request: ModelRequest, turn: Turn, settings: Any) -> ModelRequest | None:
+    """Change what is sent, for this call only. The result is then fitted to the window."""
+
+
+@hookspec
+def after_tool_call(
+    call: ToolCall, result: ToolResult, turn: Turn, settings: Any
+) -> ToolResult | None:
+    """Change a result before it is bounded, stored and shown to the model."""
+
+
+# Gates: the strictest verdict wins, and a gate that fails denies.
+
+
+@hookspec
+def check_tool_call(call: ToolCall, tool: Tool, turn: Turn, settings: Any) -> Deny | Ask | None:
+    """Judge a call whose arguments are valid."""
+
+
+# Events: results are ignored.
+
+
+@hookspec
+def on_event(event: Event, turn: Turn | None, settings: Any) -> None:
+    """Watch what happens. `turn` is `None` outside a turn."""

@@ -1,0 +1,166 @@
+"""Loads and starts plugins, and keeps each one's true state."""
+
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, ConfigDict
+
+from raven_kernel.errors import ConfigError, RavenError, explain
+from raven_kernel.events import Notice
+from raven_kernel.plugins import Plugin, discover
+from raven_kernel.selection import Providers, choose_providers, select, start_order
+from raven_kernel.services import Service
+
+if TYPE_CHECKING:
+    from raven_kernel.app import Raven
+
+
+class NoSettings(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Host:
+    def __init__(
+        self,
+        raven: "Raven",
+        extra: Iterable[object],
+        without: Collection[str],
+        only: Collection[str] | None,
+    ) -> None:
+        self._raven = raven
+        self._without, self._only = without, only
+        self.plugins, self._extra = discover(raven.home, extra)
+        self._load_errors: dict[Plugin, BaseException] = {}
+
+    async def start(self, stack: AsyncExitStack) -> None:
+        config, hooks = self._raven.config, self._raven.hooks
+        chosen = select(
+            self.plugins,
+            config,
+            self._load,
+            extra=self._extra,
+            without=self._without,
+            only=self._only,
+        )
+        for plugin in chosen:
+            if plugin in self._load_errors:
+                await self._fail(plugin, self._load_errors[plugin])
+            else:
+                self._configure(plugin)
+        for plugin in chosen:
+            try:
+                for name in hooks.add(plugin) if plugin.state != "failed" else ():
+                    text = (
+                        f"Plugin {plugin.name}: {name} is not marked @hookimpl, so it never runs."
+                    )
+                    await self._raven.emit(Notice(text, plugin=plugin.name))
+            except Exception as error:
+                await self._fail(plugin, error)
+
+        providers = choose_providers(chosen, config)
+        # A failed provider is not replaced: its users would get what nobody chose.
+        for key in providers:
+            self._raven.defaults.pop(key, None)
+        for plugin in start_order(chosen, providers):
+            if plugin.state != "failed":
+                await self._start(plugin, providers, stack)
+
+    def _load(self, plugin: Plugin) -> None:
+        try:
+            plugin.module = plugin.load()
+            _check_declarations(plugin)
+            for namespace in plugin.declared("hookspecs"):
+                self._raven.hooks.add_specs(namespace)
+        except (Exception, SystemExit) as error:
+            plugin.module = None
+            self._load_errors[plugin] = error
+
+    def _configure(self, plugin: Plugin) -> None:
+        model = getattr(plugin.module, "Settings", None)
+        if model or plugin.name in self._raven.settings.plugins:
+            plugin.settings = self._raven.config.plugin_settings(plugin.name, model or NoSettings)
+
+    async def _start(self, plugin: Plugin, providers: Providers, stack: AsyncExitStack) -> None:
+        """All of a plugin's contributions take effect, or none."""
+        raven = self._raven
+        won = [key for key, provider in providers.items() if provider is plugin]
+        try:
+            async with AsyncExitStack() as own:
+                self._check_needs(plugin)
+                # A plugin that was outbid for all its services need not open them.
+                if won or not plugin.provides:
+                    for offered in await self._register("services", plugin, own):
+                        _lend(
+                            own,
+                            raven.services,
+                            {
+                                k: v
+                                for k, v in offered.items()
+                                if k in won and k not in raven.services
+                            },
+                        )
+                if missing := [key.name for key in won if key not in raven.services]:
+                    raise RavenError(f"register_services gave nothing for {', '.join(missing)}.")
+                for offered in await self._register("providers", plugin, own):
+                    _lend(own, raven.models.providers, {each.name: each for each in offered})
+                for offered in await self._register("channels", plugin, own):
+                    _lend(own, raven.delivery.outlets, offered)
+                for offered in await self._register("slash_commands", plugin, own):
+                    _lend(own, raven.slash_commands, {each.name: each for each in offered})
+                for offered in await self._register("tools", plugin, own):
+                    for each in offered:
+                        own.callback(
+                            raven.tools.remove, raven.tools.add(each, plugin.settings).name
+                        )
+                # Its hooks fall silent before what they use is closed.
+                own.callback(raven.hooks.remove, plugin)
+                await stack.enter_async_context(own.pop_all())
+            plugin.state = "on"
+        except ConfigError:
+            raise
+        except Exception as error:
+            await self._fail(plugin, error)
+
+    async def _register(self, what: str, plugin: Plugin, own: AsyncExitStack) -> list[Any]:
+        hooks = self._raven.hooks
+        mine = [each for each in hooks.chain(f"register_{what}") if each.plugin is plugin]
+        results = [await hooks.enter(each, own, raven=self._raven) for each in mine]
+        if not all(isinstance(result, Iterable | None) for result in results):
+            raise RavenError(f"register_{what} must return a collection, even of one.")
+        return [result for result in results if result]
+
+    def _check_needs(self, plugin: Plugin) -> None:
+        for need in plugin.declared("requires"):
+            if isinstance(need, Service):
+                if self._raven.find(need) is None:
+                    raise RavenError(f"It needs the {need.name} service, which no plugin provides.")
+            elif need not in self.plugins or self.plugins[need].state != "on":
+                state = self.plugins[need].state if need in self.plugins else "not installed"
+                raise RavenError(f"It needs the plugin {need}, which is {state}.")
+
+    async def _fail(self, plugin: Plugin, error: BaseException) -> None:
+        plugin.state, plugin.error = "failed", explain(error)
+        self._raven.hooks.remove(plugin)
+        await self._raven.report(plugin.name, "failed to start", error, None)
+
+
+def _check_declarations(plugin: Plugin) -> None:
+    settings = getattr(plugin.module, "Settings", NoSettings)
+    if not (isinstance(settings, type) and issubclass(settings, BaseModel)):
+        raise RavenError("Its Settings must be a pydantic BaseModel.")
+    settings.model_rebuild() if settings is not NoSettings else None
+    if not all(isinstance(key, Service) for key in plugin.provides):
+        raise RavenError("`provides` must list Service keys.")
+    needs = plugin.declared("requires") + plugin.declared("uses")
+    if not all(isinstance(need, Service | str) for need in needs):
+        raise RavenError("`requires` and `uses` must list Service keys or plugin names.")
+
+
+def _lend(stack: AsyncExitStack, registry: dict[Any, Any], entries: Mapping[Any, Any]) -> None:
+    """Put the entries in the registry until the stack unwinds."""
+    for name, entry in entries.items():
+        if name in registry:
+            raise RavenError(f"Another plugin has already registered {name!r}.")
+        registry[name] = entry
+        stack.callback(registry.pop, name, None)

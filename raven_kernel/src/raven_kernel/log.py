@@ -1,0 +1,27 @@
+"""The log of what went wrong, as JSON lines. Tracebacks go here, and not to people."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from raven_kernel.private import open_private
+
+MAX_BYTES = 5_000_000
+
+
+def log_warning(home: Path, text: str, error: BaseException | None, **fields: object) -> None:
+    # Imported here: it takes a tenth of a start, and most runs have nothing to log.
+    import structlog
+
+    path = home / "logs" / "raven.log"
+    processors: list[structlog.typing.Processor] = [
+        structlog.processors.TimeStamper(fmt="iso"),
+        structlog.processors.format_exc_info,
+        structlog.processors.JSONRenderer(),
+    ]
+    file: Any
+    with suppress(OSError), open_private(path, "a") as file:
+        logger = structlog.BoundLogger(structlog.WriteLogger(file), processors, {})
+        logger.warning(text, exc_info=error, **fields)
+        if file.tell() > MAX_BYTES:
+            path.replace(path.with_suffix(".log.1"))

@@ -1,0 +1,158 @@
+"""Calls models: choice of provider, window, retries and fallback, once for all providers."""
+
+import random
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
+
+from raven_kernel.advice import headline, report
+from raven_kernel.errors import ConfigError, ModelError, suggest
+from raven_kernel.events import ModelFinished, ModelStarted, Notice
+from raven_kernel.providers import ModelRequest, ModelResponse, Provider
+from raven_kernel.settings import Model
+from raven_kernel.text import estimate_tokens
+from raven_kernel.turns import Turn
+from raven_kernel.window import Window
+
+if TYPE_CHECKING:
+    from raven_kernel.app import Raven
+
+ASSUMED_WINDOW = 128_000
+FITS_ANY_WINDOW = 3000
+MAX_SHRINKS = 3
+REST = timedelta(seconds=60)
+TRANSIENT = {"rate_limit", "server", "network", "timeout", "incomplete"}
+ABOUT_THE_REQUEST = {"bad_request", "image", "overflow"}
+
+
+class Models:
+    def __init__(self, raven: "Raven") -> None:
+        self._raven = raven
+        self.providers: dict[str, Provider] = {}
+        self._sizes: dict[str, int] = {}
+        self._resting: dict[str, datetime] = {}
+
+    def primary(self) -> Model:
+        """The configured model, or that of a vendor whose key is in the environment."""
+        settings = self._raven.settings
+        name = settings.model
+        # With an address or a key of unknown make, a guess could send the key to a stranger.
+        if not (name or settings.base_url or settings.api_key):
+            name = next(filter(None, (each.default_model() for each in self._in_order())), "")
+        if not name:
+            raise ConfigError(
+                'No model is set. Pass -m PROVIDER/MODEL, or put model = "PROVIDER/MODEL" in '
+                f"{self._raven.config.file}. A vendor's key, such as ANTHROPIC_API_KEY or "
+                "OPENAI_API_KEY, is enough on its own, and -m local/default needs none."
+            )
+        fields = {key: getattr(settings, key) for key in Model.model_fields}
+        primary = Model.model_construct(**{**fields, "model": name})
+        for model in (primary, *settings.fallbacks):
+            self.provider(model)
+        return primary
+
+    def provider(self, model: Model) -> Provider:
+        for provider in [self.providers.get(model.provider), *self._in_order()]:
+            if provider and provider.serves(model):
+                return provider
+        raise ConfigError(
+            f"No plugin that is on serves the model {model.model}. Install or turn on its "
+            f"provider, or name another. {suggest(model.provider, self.providers)}"
+        )
+
+    async def call(self, request: ModelRequest, turn: Turn) -> ModelResponse:
+        """Ask the request's model, then each fallback. One that has just failed is asked last."""
+        clock = self._raven.clock
+        chain = [request.model, *self._raven.settings.fallbacks]
+        if self._resting:
+            now = clock.now()
+            chain.sort(key=lambda model: self._resting.get(model.identity, now) > now)
+        failures: list[tuple[Model, ModelError]] = []
+        for model in chain:
+            if failures:
+                await turn.emit(Notice(f"{headline(*failures[-1])}; trying {model.model}."))
+            try:
+                return await self._persist(replace(request, model=model), turn)
+            except ModelError as error:
+                failures.append((model, error))
+                if error.kind == "bad_request":
+                    break
+                if error.kind not in ABOUT_THE_REQUEST:
+                    self._resting[model.identity] = clock.now() + REST
+        raise ModelError(failures[0][1].kind, "\n".join(report(*each) for each in failures))
+
+    async def fit(self, request: ModelRequest) -> ModelRequest:
+        """The request, cut to its model's window with room left for the answer."""
+        model = request.model
+        fixed = estimate_tokens(request.system + "".join(tool.schema for tool in request.tools))
+        size = self._sizes.get(model.identity) or model.context_window
+        if size is None and fixed + sum(each.tokens for each in request.messages) > FITS_ANY_WINDOW:
+            size = await self.provider(model).context_window(model) or ASSUMED_WINDOW
+            self._sizes[model.identity] = size
+        size = size or ASSUMED_WINDOW
+        answer = min(model.max_output_tokens or min(size // 8, 32_000), size // 2)
+        # The estimate may be high, so a request that cannot be cut enough is still offered.
+        return replace(
+            request, messages=_window(request).fit(request.messages, size - answer - fixed)
+        )
+
+    async def _persist(self, request: ModelRequest, turn: Turn) -> ModelResponse:
+        model = request.model
+        retries = shrinks = 0
+        while True:
+            fitted = await self.fit(request)
+            try:
+                await turn.emit(ModelStarted(model.model))
+                response = await self.provider(model).complete(fitted, turn.emit)
+            except ModelError as error:
+                if error.kind in TRANSIENT:
+                    await self._wait(model, error, retries, turn)
+                    retries += 1
+                elif shrinks < MAX_SHRINKS and await self._lighten(request, fitted, error):
+                    what = "images" if error.kind == "image" else "older parts"
+                    await turn.emit(Notice(f"{headline(model, error)}; leaving {what} out."))
+                    shrinks += 1
+                else:
+                    raise
+            else:
+                self._resting.pop(model.identity, None)
+                await turn.emit(ModelFinished(model.model, response.usage))
+                return response
+
+    async def _wait(self, model: Model, error: ModelError, retries: int, turn: Turn) -> None:
+        """Wait before another attempt, or raise the error if there is to be none."""
+        limits = self._raven.settings.limits
+        backoff = min(0.5 * 2**retries * random.uniform(1, 1.25), limits.retry_wait_seconds)
+        seconds = max(backoff, error.retry_after or 0)
+        if retries >= limits.retries or seconds > limits.retry_wait_seconds:
+            raise error
+        await turn.emit(Notice(f"{headline(model, error)}; trying again in {seconds:.1f} s."))
+        await self._raven.clock.sleep(seconds)
+
+    async def _lighten(
+        self, request: ModelRequest, refused: ModelRequest, error: ModelError
+    ) -> bool:
+        """Whether the next fit gives a request that is lighter than the refused one."""
+        window = _window(request)
+        before, ceiling = window.tokens, window.ceiling
+        if error.kind == "image":
+            window.hide_images()
+        elif error.kind == "overflow":
+            if error.window:
+                self._sizes[request.model.identity] = error.window
+            if (await self.fit(request)).messages == refused.messages:
+                # The estimate is low for this conversation's text, so only its own room shrinks.
+                window.ceiling = int(before * 0.6)
+        await self.fit(request)
+        if window.tokens >= before:
+            # The request itself is at fault, and must not cost later turns their history.
+            window.ceiling = ceiling
+        return window.tokens < before
+
+    def _in_order(self) -> list[Provider]:
+        return sorted(self.providers.values(), key=lambda provider: provider.universal)
+
+
+def _window(request: ModelRequest) -> Window:
+    window: Window = request.memo.setdefault((Window, request.model.identity), Window())
+    return window

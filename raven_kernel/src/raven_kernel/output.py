@@ -1,0 +1,48 @@
+"""Bounds a tool's output, and keeps the whole of it in a file that the model can page through."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+
+from raven_kernel.messages import ToolResult
+from raven_kernel.private import open_private
+from raven_kernel.text import shorten, well_formed
+from raven_kernel.threads import in_thread
+from raven_kernel.turns import Turn
+
+KEEP_SECONDS = 7 * 24 * 3600
+MAX_IMAGES = 20
+
+
+async def bound(result: ToolResult, turn: Turn) -> ToolResult:
+    limit = turn.raven.settings.limits.tool_output_characters
+    text = well_formed(result.text) or ("" if result.images else "(no output)")
+    if len(text) > limit:
+        try:
+            where = f"The whole output is in {await in_thread(_keep, text, turn.output_folder)}"
+        except OSError as error:
+            where = f"The rest could not be saved: {error.strerror}"
+        text = f"{shorten(text, limit)}\n[{where}]"
+    if (extra := len(result.images) - MAX_IMAGES) > 0:
+        return replace(
+            result,
+            text=f"{text}\n[{extra} more images left out]",
+            images=result.images[:MAX_IMAGES],
+        )
+    return result if text is result.text else replace(result, text=text)
+
+
+def _keep(text: str, folder: Path) -> Path:
+    for old in folder.parent.glob("*/*.txt"):
+        with suppress(OSError):
+            if time.time() - old.stat().st_mtime > KEEP_SECONDS:
+                old.unlink()
+                old.parent.rmdir()
+    # Named by content, so that the same output gives the same result and shows as a repeat.
+    content = text.encode()
+    path = folder / f"{sha256(content).hexdigest()[:12]}.txt"
+    with open_private(path, "wb") as file:
+        file.write(content)
+    return path

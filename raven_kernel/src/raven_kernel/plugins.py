@@ -1,0 +1,96 @@
+"""Finds plugins: entry points, files in the home folder, and what the caller names."""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, Literal
+
+from importlib_metadata import EntryPoints, entry_points
+
+from raven_kernel.errors import ConfigError, RavenError
+from raven_kernel.services import Service
+
+
+@dataclass(eq=False)
+class Plugin:
+    """A plugin and its state. `module` is `None` until it has been imported."""
+
+    name: str
+    source: str
+    load: Callable[[], object] = field(repr=False)
+    optional: bool = False
+    state: Literal["on", "off", "failed"] = "off"
+    error: str | None = None
+    required: bool = False
+    module: Any = None
+    settings: Any = field(default=None, repr=False)
+
+    def declared(self, name: str) -> list[Any]:
+        value = getattr(self.module, name, ())
+        return [value] if isinstance(value, str | Service) else list(value)
+
+    @property
+    def provides(self) -> list[Service[Any]]:
+        return self.declared("provides") + self.declared("provides_default")
+
+
+@cache
+def installed() -> EntryPoints:
+    """One scan serves all three groups."""
+    return EntryPoints(each for each in entry_points() if each.group.startswith("raven."))
+
+
+def discover(home: Path, extra: Iterable[object]) -> tuple[dict[str, Plugin], list[str]]:
+    """Every known plugin by name, and the names of the extra ones. Nothing is imported."""
+    found: dict[str, Plugin] = {}
+
+    def add(plugin: Plugin) -> str:
+        known = found.setdefault(plugin.name, plugin)
+        if known.source != plugin.source:
+            known.load = partial(_refuse_twins, known.source, plugin.source)
+        return plugin.name
+
+    for entry in sorted(installed(), key=lambda entry: entry.name):
+        if entry.group in ("raven.plugins", "raven.optional"):
+            add(Plugin(entry.name, entry.value, entry.load, entry.group == "raven.optional"))
+    for file in sorted((home / "plugins").glob("[!_.]*.py")):
+        add(_from_file(file))
+
+    names = []
+    for each in extra:
+        if isinstance(each, os.PathLike) or (isinstance(each, str) and each.endswith(".py")):
+            if not (file := Path(each).expanduser()).is_file():
+                raise ConfigError(f"There is no plugin file {file}.")
+            names.append(add(_from_file(file)))
+        else:
+            names.append(each if isinstance(each, str) else add(_from_object(each)))
+    return found, names
+
+
+def _from_object(plugin: object) -> Plugin:
+    name = getattr(plugin, "name", None) or getattr(plugin, "__name__", type(plugin).__name__)
+    source = f"an object at {id(plugin):#x}"
+    return Plugin(str(name), source, plugin if isinstance(plugin, type) else lambda: plugin)
+
+
+def _from_file(file: Path) -> Plugin:
+    return Plugin(file.stem, str(file.resolve()), partial(_import_file, file))
+
+
+def _import_file(file: Path) -> object:
+    """A fresh module each time, so that two Ravens share no state through it."""
+    name = f"raven_file_plugin_{file.stem.replace('.', '_')}"
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Compiled each time: cached bytecode misses an edit that is made within the same second.
+    exec(compile(file.read_bytes(), str(file), "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def _refuse_twins(first: str, second: str) -> object:
+    raise RavenError(f"{first} and {second} both have this name. Rename or remove one.")

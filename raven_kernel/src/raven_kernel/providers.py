@@ -1,0 +1,64 @@
+"""The seam between the loop and a vendor."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pydantic_core import to_jsonable_python
+
+from raven_kernel.events import Event
+from raven_kernel.messages import Json, Message, Usage
+from raven_kernel.settings import Model
+from raven_kernel.tools import Tool
+
+Emit = Callable[[Event], Awaitable[None]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRequest:
+    """`memo` lasts from step to step of a session, for whatever a provider need not redo."""
+
+    model: Model
+    messages: tuple[Message, ...]
+    system: str = ""
+    tools: tuple[Tool, ...] = ()
+    memo: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class ModelResponse:
+    message: Message
+    usage: Usage = Usage()
+    finish: Literal["stop", "length", "refusal"] = "stop"
+
+
+class Provider(ABC):
+    """A way to reach models. One that is `universal` is asked after all the others."""
+
+    name: str
+    universal = False
+
+    @abstractmethod
+    async def complete(self, request: ModelRequest, emit: Emit) -> ModelResponse:
+        """Make one attempt, emitting `TextDelta` and `ReasoningDelta`, or raise `ModelError`."""
+
+    def serves(self, model: Model) -> bool:
+        return model.provider == self.name
+
+    def default_model(self) -> str | None:
+        """The `PROVIDER/MODEL` to use when none is set, if the environment has a key for one."""
+        return None
+
+    async def context_window(self, model: Model) -> int | None:
+        """Asked once, and only when a request is large enough for it to matter."""
+        return None
+
+    def render(self, request: ModelRequest) -> Json:
+        """The request as it would be sent, without credentials."""
+        return {
+            "model": request.model.name,
+            "system": request.system,
+            "tools": [{"name": tool.name, "parameters": tool.parameters} for tool in request.tools],
+            "messages": to_jsonable_python(request.messages),
+        }

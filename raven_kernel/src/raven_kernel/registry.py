@@ -1,0 +1,131 @@
+"""The tools, and the one way that a call takes: validate, gates, approval, run, bound."""
+
+import asyncio
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from raven_kernel.decisions import Ask, Deny
+from raven_kernel.errors import RavenError, ToolError, explain
+from raven_kernel.events import ToolFinished, ToolStarted
+from raven_kernel.log import log_warning
+from raven_kernel.messages import ToolCall, ToolResult
+from raven_kernel.output import bound
+from raven_kernel.services import APPROVER
+from raven_kernel.session import CallStarted
+from raven_kernel.threads import invoke
+from raven_kernel.tools import FunctionTool, Tool, as_result
+from raven_kernel.toolset import CALL, SEARCH, Toolset
+from raven_kernel.turns import CallSummary, Mode, Rights, Turn
+
+if TYPE_CHECKING:
+    from raven_kernel.app import Raven
+
+
+class Registry:
+    def __init__(self, raven: "Raven") -> None:
+        self._raven = raven
+        self._tools: dict[str, Tool] = {}
+        self._whole: Toolset | None = None
+
+    def add(self, offered: object, settings: object = None) -> Tool:
+        tool = offered.build(settings) if isinstance(offered, FunctionTool) else offered
+        if not isinstance(tool, Tool):
+            name = getattr(tool, "__name__", type(tool).__name__)
+            raise RavenError(f"{name} is not a tool. Mark its function with @tool.")
+        tool.verify()
+        if tool.name in self._tools or tool.name in (SEARCH, CALL):
+            raise RavenError(f"There is already a tool called {tool.name}. Rename this one.")
+        self._tools[tool.name] = tool
+        self._whole = None
+        return tool
+
+    def remove(self, name: str) -> None:
+        self._tools.pop(name, None)
+        self._whole = None
+
+    def toolset(self, rights: Rights) -> Toolset:
+        budget = self._raven.settings.limits.tool_schema_bytes
+        if rights.tools is not None:
+            return Toolset((t for t in self._tools.values() if t.name in rights.tools), budget)
+        self._whole = self._whole or Toolset(self._tools.values(), budget)
+        return self._whole
+
+    async def execute(self, call: ToolCall, toolset: Toolset, turn: Turn) -> ToolResult:
+        """Every call has one `ToolStarted` and one `ToolFinished`. Only cancellation raises."""
+        result = ToolResult("The call was cancelled.", status="cancelled")
+        try:
+            await turn.emit(ToolStarted(call))
+            outcome = await self._attempt(call, toolset, turn)
+            outcome = await self._raven.hooks.pipe(
+                "after_tool_call", "result", outcome, call=call, turn=turn
+            )
+            result = await bound(outcome, turn)
+        finally:
+            turn.tool_calls.append(CallSummary(call.name, result.status))
+            await turn.emit(ToolFinished(call, result))
+        return result
+
+    async def _attempt(self, call: ToolCall, toolset: Toolset, turn: Turn) -> ToolResult:
+        try:
+            if call.fault:
+                raise ToolError(call.fault)
+            tool = toolset.find(call.name)
+            checked = replace(call, arguments=tool.check(call.arguments))
+            if refusal := await self._refusal(checked, tool, turn):
+                return ToolResult(f"Denied: {refusal}", status="denied")
+            # Logged first: after a crash, this tells the model that the tool may have run.
+            await turn.session.append(CallStarted(call.id))
+            seconds = tool.seconds or self._raven.settings.limits.tool_seconds
+            try:
+                async with asyncio.timeout(seconds) as limit:
+                    hooks = self._raven.hooks
+                    result = await hooks.first(
+                        "run_tool", ToolResult, call=checked, tool=tool, turn=turn
+                    )
+                    return result or as_result(await invoke(tool.run, call.arguments, turn))
+            except TimeoutError:
+                if not limit.expired():
+                    raise
+                raise ToolError(f"{tool.name} timed out after {seconds:g} s.") from None
+        except Exception as error:
+            if not isinstance(error, RavenError):
+                log_warning(self._raven.home, "A tool raised", error, tool=call.name)
+            return ToolResult(f"Error: {explain(error)}", status="error")
+
+    async def _refusal(self, call: ToolCall, tool: Tool, turn: Turn) -> str | None:
+        for plugin in self._raven.plugins.values():
+            if plugin.required and plugin.state == "failed":
+                return f"the required plugin {plugin.name} failed to start, so no tool may run."
+        mode = turn.request.rights.mode
+        verdicts = await self._raven.hooks.verdicts(
+            "check_tool_call", call=call, tool=tool, turn=turn
+        )
+        verdicts += _by_mode(tool, mode)
+        for verdict in verdicts:
+            if isinstance(verdict, Deny):
+                return str(verdict.reason) or "a guard refused it."
+        if not verdicts or mode == "full":
+            return None
+        return await self._ask(call, " ".join(str(verdict.reason) for verdict in verdicts), turn)
+
+    async def _ask(self, call: ToolCall, reason: str, turn: Turn) -> str | None:
+        """Outside every time limit, and one question at a time."""
+        approval = None
+        if approver := self._raven.find(APPROVER):
+            async with turn.asking:
+                approval = await invoke(approver.approve, call, reason, turn)
+        if approval is None:
+            turn.unattended = True
+            return f"it needs approval, and nobody is there to give it. {reason}"
+        return None if approval.granted else f"the user said no. {approval.reason}".strip()
+
+
+def _by_mode(tool: Tool, mode: Mode) -> list[Deny | Ask]:
+    """The floor under the gates, so that a turn's rights hold with any set of plugins."""
+    if mode == "plan" and not tool.read_only:
+        return [Deny("plan mode only reads.")]
+    if tool.ask:
+        return [Ask(f"{tool.name} always asks first.")]
+    if mode == "ask" and not tool.read_only:
+        return [Ask("In ask mode, every change asks first.")]
+    return []

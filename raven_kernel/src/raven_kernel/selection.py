@@ -1,0 +1,114 @@
+"""Decides which plugins are on, who provides each service, and what starts before what."""
+
+from collections.abc import Callable, Collection, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from raven_kernel.config import Config
+from raven_kernel.errors import ConfigError, suggest
+from raven_kernel.plugins import Plugin
+from raven_kernel.services import SESSIONS, Service
+
+Providers = dict[Service[Any], Plugin]
+
+
+def select(
+    known: dict[str, Plugin],
+    config: Config,
+    load: Callable[[Plugin], None],
+    *,
+    extra: Sequence[str],
+    without: Collection[str],
+    only: Collection[str] | None,
+) -> list[Plugin]:
+    """Load the plugins that are on, and return them in the configured order."""
+    tables = list(config.settings.plugins)
+    for name in (*tables, *extra, *without, *(only or ())):
+        if name not in known:
+            where = f"{config.locate(('plugins', name))}: " if name in tables else ""
+            raise ConfigError(f"{where}no plugin {name!r} is installed. {suggest(name, known)}")
+
+    named = [*extra, *(only or ())]
+    switches = {name: each for name in tables if (each := config.switches(name))}
+    dropped = {name for name, each in switches.items() if not (each.enabled or name in named)}
+    dropped.update(without)
+    # The last mention decides the place: the unmentioned, the file's order, the options'.
+    mentions = [*(name for name in known if not known[name].optional), *tables, *named]
+    names = [name for name in reversed(dict.fromkeys(reversed(mentions))) if name not in dropped]
+    for name in names:
+        load(plugin := known[name])
+        required = switches[name].required if name in switches else None
+        plugin.required = bool(
+            getattr(plugin.module, "required", False) if required is None else required
+        )
+        for need in plugin.declared("requires"):
+            if need in known and need not in names and need not in dropped:
+                names.append(need)
+
+    chosen = [known[name] for name in names]
+    return chosen if only is None else _narrow(chosen, named)
+
+
+def _narrow(candidates: list[Plugin], named: Collection[str]) -> list[Plugin]:
+    """The named plugins, the required ones, and what those and any turn need."""
+    kept = [
+        plugin
+        for plugin in candidates
+        if plugin.name in named
+        or plugin.required
+        or hasattr(plugin.module, "register_providers")
+        or SESSIONS in plugin.provides
+    ]
+    for plugin in kept:
+        for need in plugin.declared("requires"):
+            kept += [p for p in candidates if need in (p.name, *p.provides) and p not in kept]
+    for plugin in candidates:
+        if plugin not in kept:
+            plugin.state, plugin.error = "off", None
+    return [plugin for plugin in candidates if plugin in kept]
+
+
+def choose_providers(plugins: Sequence[Plugin], config: Config) -> Providers:
+    """A default provider yields to any other, and `[services]` settles a tie."""
+    offers: dict[str, list[Plugin]] = {}
+    for plugin in plugins:
+        for key in plugin.provides:
+            offers.setdefault(key.name, []).append(plugin)
+
+    chosen: Providers = {}
+    for name, wanted in config.settings.services.items():
+        where = config.locate(("services", name))
+        if name not in offers:
+            raise ConfigError(f"{where}: no plugin that is on provides it. {suggest(name, offers)}")
+        if wanted not in (names := [plugin.name for plugin in offers[name]]):
+            raise ConfigError(f"{where}: {wanted!r} does not provide it. {suggest(wanted, names)}")
+        offers[name] = [offers[name][names.index(wanted)]]
+    for name, offering in offers.items():
+        key = Service[Any](name)
+        rivals = [plugin for plugin in offering if key in plugin.declared("provides")] or offering
+        if len(rivals) > 1:
+            raise ConfigError(
+                f"The plugins {' and '.join(each.name for each in rivals)} each provide {name}. "
+                f'Choose one in {config.file}: [services] {name} = "{rivals[0].name}"'
+            )
+        chosen[key] = rivals[0]
+    return chosen
+
+
+def start_order(plugins: Sequence[Plugin], providers: Providers) -> list[Plugin]:
+    """Each plugin after those that it requires or can use."""
+    sources: dict[object, Plugin] = {plugin.name: plugin for plugin in plugins}
+    sources.update(providers.items())
+    graph = {
+        plugin: [
+            sources[need]
+            for need in plugin.declared("requires") + plugin.declared("uses")
+            if sources.get(need, plugin) is not plugin
+        ]
+        for plugin in plugins
+    }
+    try:
+        return list(TopologicalSorter(graph).static_order())
+    except CycleError as cycle:
+        circle = " -> ".join(plugin.name for plugin in cycle.args[1])
+        raise ConfigError(f"These plugins wait for each other: {circle}. Turn one off.") from None

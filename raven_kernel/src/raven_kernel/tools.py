@@ -1,0 +1,176 @@
+"""A tool, and how a typed function becomes one."""
+
+import inspect
+import json
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import cached_property, update_wrapper
+from typing import Annotated, Any, Literal, TypedDict, Unpack, get_type_hints, overload
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_json
+
+from raven_kernel.errors import RavenError, ToolError, suggest
+from raven_kernel.messages import Image, Json, ToolResult
+from raven_kernel.threads import invoke
+from raven_kernel.turns import Turn
+
+Load = Literal["always", "auto", "on_demand"]
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    """`parameters` is a JSON schema, and `run(arguments, turn)` does the work.
+
+    read_only  it changes nothing, so it runs beside others, and in plan mode
+    ask        a person must approve each call
+    load       whether its schema is in every request; "auto" is yes, while a budget lasts
+    seconds    its time limit, in place of the setting
+    check      refuses bad arguments with a `ToolError`, and returns them as the tool will read them
+    """
+
+    name: str
+    description: str
+    parameters: Json
+    run: Callable[[Json, Turn], Awaitable[object]] = field(repr=False)
+    read_only: bool = False
+    ask: bool = False
+    load: Load = "auto"
+    seconds: float | None = None
+    check: Callable[[Json], Json] = field(default=dict, repr=False)
+
+    @cached_property
+    def schema(self) -> str:
+        """Name, description and parameters as one JSON object."""
+        whole = {"name": self.name, "description": self.description, "parameters": self.parameters}
+        return json.dumps(whole, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+
+    def verify(self) -> None:
+        """Refuse now what an endpoint would refuse in every request."""
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise RavenError(f"The tool name {self.name!r} must be 1 to 64 of A-Z a-z 0-9 _ -.")
+        if not self.description.strip():
+            raise RavenError(f"The tool {self.name} needs a docstring, which the model reads.")
+        if json.loads(self.schema)["parameters"].get("type") != "object":
+            raise RavenError(f'The parameters of {self.name} must be a schema of type "object".')
+
+
+class Options(TypedDict, total=False):
+    name: str
+    read_only: bool
+    ask: bool
+    load: Load
+    seconds: float
+
+
+class FunctionTool:
+    """What `@tool` returns. It can still be called as the function that it was."""
+
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        self.function = function
+        self.options = options
+        update_wrapper(self, function)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def build(self, settings: object = None) -> Tool:
+        """A parameter annotated `Turn`, or with the plugin's `Settings`, is hidden and supplied."""
+        options: dict[str, Any] = {"name": self.function.__name__, **self.options}
+        hints = get_type_hints(self.function, include_extras=True)
+        fields: dict[str, Any] = {}
+        names: dict[str, str] = {}
+        wants_turn, fixed = [], {}
+        for name, parameter in inspect.signature(self.function).parameters.items():
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise RavenError(f"The tool {options['name']} may take only named parameters.")
+            if name not in hints:
+                raise RavenError(f"The parameter {name} of {options['name']} needs a type.")
+            if hints[name] is Turn:
+                wants_turn.append(name)
+            elif settings is not None and hints[name] is type(settings):
+                fixed[name] = settings
+            else:
+                # Under an alias, a parameter may be called `json` or `copy`, as no field can.
+                names[key := f"field_{name}"] = name
+                fields[key] = _field(name, hints[name], parameter.default)
+        model = create_model(options["name"], __config__=ConfigDict(extra="forbid"), **fields)
+
+        def check(arguments: Json) -> Json:
+            parsed = _parse(model, arguments, list(names.values()))
+            return parsed.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
+
+        async def run(arguments: Json, turn: Turn) -> object:
+            parsed = _parse(model, arguments, list(names.values()))
+            given = {name: getattr(parsed, key) for key, name in names.items()}
+            return await invoke(self.function, **given, **fixed, **dict.fromkeys(wants_turn, turn))
+
+        parameters = model.model_json_schema(schema_generator=_LeanSchema)
+        parameters.pop("additionalProperties", None)
+        description = inspect.getdoc(self.function) or ""
+        return Tool(description=description, parameters=parameters, run=run, check=check, **options)
+
+
+@overload
+def tool(function: Callable[..., Any], /) -> FunctionTool: ...
+@overload
+def tool(**options: Unpack[Options]) -> Callable[[Callable[..., Any]], FunctionTool]: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Options]) -> Any:
+    """Make a tool of a typed function with a docstring. The options are those of `Tool`."""
+    for name in options.keys() - Options.__annotations__.keys():
+        raise RavenError(f"@tool has no option {name!r}. {suggest(name, Options.__annotations__)}")
+    if function is None:
+        return lambda function: FunctionTool(function, options)
+    return FunctionTool(function, options)
+
+
+def as_result(value: object) -> ToolResult:
+    match value:
+        case ToolResult():
+            return value
+        case str():
+            return ToolResult(value)
+        case Image():
+            return ToolResult(images=(value,))
+        case None:
+            return ToolResult()
+    return ToolResult(to_json(value, fallback=str).decode())
+
+
+def _field(name: str, hint: Any, default: Any) -> tuple[Any, Any]:
+    if isinstance(default, FieldInfo):
+        return Annotated[hint, default], Field(alias=name)
+    return Annotated[
+        hint, Field(alias=name)
+    ], ... if default is inspect.Parameter.empty else default
+
+
+def _parse(model: type[BaseModel], arguments: Json, names: list[str]) -> BaseModel:
+    try:
+        return model.model_validate(arguments)
+    except ValidationError as failure:
+        problems = []
+        for error in failure.errors()[:10]:
+            where = ".".join(map(str, error["loc"]))
+            unknown = error["type"] == "extra_forbidden" and len(error["loc"]) == 1
+            problem = f"unknown. {suggest(where, names)}" if unknown else f"{error['msg']}."
+            problems.append(f"{where}: {problem}")
+        raise ToolError(f"Invalid arguments. {' '.join(problems)}") from None
+
+
+class _LeanSchema(GenerateJsonSchema):
+    """Leaves out what is paid for in every request and tells the model nothing."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def model_schema(self, schema: Any) -> Json:
+        return {key: value for key, value in super().model_schema(schema).items() if key != "title"}
+
+    def default_schema(self, schema: Any) -> Json:
+        if schema.get("default", ...) is None and schema["schema"]["type"] == "nullable":
+            return self.generate_inner(schema["schema"]["schema"])
+        return super().default_schema(schema)

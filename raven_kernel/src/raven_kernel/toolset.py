@@ -1,0 +1,89 @@
+"""The tools of one step: those whose schemas are sent, and those that are loaded on demand."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from raven_kernel.arguments import parse_call
+from raven_kernel.errors import ToolError, suggest
+from raven_kernel.messages import Json, ToolCall
+from raven_kernel.tools import Tool, tool
+
+SEARCH, CALL = "tool_search", "tool_call"
+MENU_CHARACTERS = 2500
+
+
+class Toolset:
+    def __init__(self, tools: Iterable[Tool], budget: int) -> None:
+        self.tools = tuple(sorted(tools, key=lambda each: each.name))
+        self.deferred: list[Tool] = []
+        declared = [each for each in self.tools if each.load == "always"]
+        for each in self.tools:
+            if each.load == "auto" and (size := len(each.schema.encode())) <= budget:
+                budget -= size
+                declared.append(each)
+            elif each.load != "always":
+                self.deferred.append(each)
+        self.declared = (*declared, *(self._doors() if self.deferred else ()))
+        self._by_name = {each.name: each for each in (*self.tools, *self.declared)}
+
+    def get(self, name: str) -> Tool | None:
+        return self._by_name.get(name)
+
+    def find(self, name: str) -> Tool:
+        if (found := self.get(name)) is None:
+            raise ToolError(f"There is no tool {name[:100]!r}. {suggest(name, self._by_name)}")
+        return found
+
+    def unwrap(self, call: ToolCall) -> ToolCall:
+        """The call inside a `tool_call`, which is the one that gates and events see."""
+        name, arguments = call.arguments.get("name"), call.arguments.get("arguments")
+        if (
+            call.name != CALL
+            or not isinstance(name, str)
+            or set(call.arguments) - {"name", "arguments"}
+        ):
+            return call
+        if isinstance(arguments, str):
+            return parse_call(call.id, name, arguments)
+        if isinstance(arguments, dict | None):
+            return replace(call, name=name, arguments=arguments or {})
+        return call
+
+    def _doors(self) -> tuple[Tool, Tool]:
+        """Many servers cannot emit a call to an undeclared tool, so these two are declared."""
+
+        @tool(name=SEARCH, read_only=True)
+        async def search(query: str, limit: int = 5) -> str:
+            """Get the schemas of more tools, by name or keyword, to run with tool_call."""
+            found = self._search(query)[: max(limit, 1)]
+            if not found:
+                return f"No tool matches. There are: {self._menu()}"
+            return "\n".join([*(each.schema for each in found), f"Run one with {CALL}."])
+
+        @tool(name=CALL, read_only=True)
+        async def call(name: str, arguments: Json) -> str:
+            """Run a tool that tool_search found."""
+            raise ToolError(f"{CALL} cannot run itself. Give it the name of another tool.")
+
+        door = search.build()
+        return replace(
+            door, description=f"{door.description} They are: {self._menu()}"
+        ), call.build()
+
+    def _menu(self) -> str:
+        names = ", ".join(each.name for each in self.deferred)
+        if len(names) <= MENU_CHARACTERS:
+            return names
+        shown = names[:MENU_CHARACTERS].rpartition(", ")[0]
+        return f"{shown} and {len(self.deferred) - shown.count(',') - 1} more"
+
+    def _search(self, query: str) -> list[Tool]:
+        query = query.lower()
+        names, words = set(re.findall(r"[\w-]+", query)), set(re.findall(r"[^\W_]+", query))
+
+        def score(each: Tool) -> int:
+            name, about = each.name.lower(), each.description.lower()
+            return 100 * (name in names) + sum(3 * (w in name) + (w in about) for w in words)
+
+        return sorted(filter(score, self.deferred), key=score, reverse=True)

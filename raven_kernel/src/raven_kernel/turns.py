@@ -1,0 +1,151 @@
+"""A turn: what is asked, its state while it runs, and how it ended."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from raven_kernel.events import Event
+from raven_kernel.messages import CallStatus, Image, Usage
+from raven_kernel.session import Session
+
+if TYPE_CHECKING:
+    from raven_kernel.app import Raven
+
+Mode = Literal["plan", "ask", "auto", "smart", "full"]
+TurnStatus = Literal["answered", "needs_approval", "failed", "cancelled"]
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()
+
+
+class Origin(StrEnum):
+    USER = "user"
+    CRON = "cron"
+    SENTINEL = "sentinel"
+    HEARTBEAT = "heartbeat"
+    SUBAGENT = "subagent"
+
+
+class Busy(StrEnum):
+    """What a request does when its conversation has a turn running."""
+
+    APPEND = "append"
+    INJECT = "inject"
+    INTERRUPT = "interrupt"
+
+
+@dataclass(frozen=True)
+class Actor:
+    """Who is asking, and where the reply goes."""
+
+    person: str = "owner"
+    role: Literal["owner", "guest"] = "owner"
+    channel: str = ""
+    chat: str = ""
+    private: bool = True
+
+
+@dataclass(frozen=True)
+class Rights:
+    """`tools` names the only tools that the turn may use; `None` is all of them."""
+
+    mode: Mode = "auto"
+    tools: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnRequest:
+    """Plain data, so that it can be queued or sent to another process.
+
+    A request whose `id` is in its session's log goes on from the last finished step. An `ephemeral`
+    one reads its session and stores nothing.
+    """
+
+    text: str
+    session: str
+    workspace: Path
+    images: tuple[Image, ...] = ()
+    origin: Origin = Origin.USER
+    busy: Busy = Busy.APPEND
+    actor: Actor = Actor()
+    rights: Rights = Rights()
+    parent: str | None = None
+    ephemeral: bool = False
+    id: str = field(default_factory=new_id)
+
+
+@dataclass(frozen=True)
+class CallSummary:
+    name: str
+    status: CallStatus
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    """How a turn ended. `trace` is the turn's id; `error` may quote a vendor, `error_kind` not."""
+
+    text: str = ""
+    status: TurnStatus = "answered"
+    session: str
+    trace: str
+    usage: Usage = Usage()
+    tool_calls: tuple[CallSummary, ...] = ()
+    error: str | None = None
+    error_kind: str | None = None
+
+
+class Turn:
+    """A running turn, as hooks and tools see it."""
+
+    def __init__(
+        self,
+        raven: "Raven",
+        request: TurnRequest,
+        take_injections: Callable[[], list[TurnRequest]] = list,
+    ) -> None:
+        self.raven = raven
+        self.request = request
+        self.workspace = request.workspace
+        self.take_injections = take_injections
+        self.session = Session(request.session)
+        self.iteration = 0
+        self.usage = Usage()
+        self.tool_calls: list[CallSummary] = []
+        self.unattended = False
+        self.asking = asyncio.Lock()
+        self.stalled_hooks: set[object] = set()
+        self.state: dict[str, Any] = {}
+        """Plugins' scratch space, each under its own name."""
+
+    @property
+    def output_folder(self) -> Path:
+        """Where this session's long tool results are kept."""
+        name = sha256(os.fsencode(self.request.session)).hexdigest()[:12]
+        return self.raven.home / "output" / name
+
+    async def emit(self, event: Event) -> None:
+        await self.raven.emit(event, self)
+
+    def reply(
+        self,
+        text: str = "",
+        status: TurnStatus = "answered",
+        error: str | None = None,
+        error_kind: str | None = None,
+    ) -> Reply:
+        return Reply(
+            text=text,
+            status="needs_approval" if status == "answered" and self.unattended else status,
+            session=self.request.session,
+            trace=self.request.id,
+            usage=self.usage,
+            tool_calls=tuple(self.tool_calls),
+            error=error,
+            error_kind=error_kind,
+        )

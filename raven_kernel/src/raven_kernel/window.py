@@ -1,0 +1,136 @@
+"""Fits a history into a model's window. The stored history is never changed."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+
+from raven_kernel.messages import Message
+from raven_kernel.text import shorten
+
+# Cutting deep means cutting seldom, so the prefix holds still and the vendor's cache keeps hitting.
+FILL_AFTER_A_CUT = 0.7
+STUB_CHARACTERS = 300
+DROPPED = Message("user", context="Earlier messages were left out to fit the context window.")
+
+
+class Window:
+    """What the model sees of a growing history. Each step handles only the new messages."""
+
+    def __init__(self) -> None:
+        self._seen: tuple[Message, ...] = ()
+        self._view: list[Message] = []
+        self._budget = 0
+        self._images_hidden = 0
+        self.tokens = 0
+        self.ceiling = sys.maxsize
+
+    def hide_images(self) -> None:
+        """Leave out the images so far, which the model refused, but not the current request's."""
+        self._images_hidden = len(self._seen)
+        self._budget = 0
+
+    def fit(self, messages: tuple[Message, ...], budget: int) -> tuple[Message, ...]:
+        """`tokens` stays above the budget only if the current request alone is too large."""
+        budget = min(budget, self.ceiling)
+        if budget != self._budget or messages[: len(self._seen)] != self._seen:
+            self._seen, self._view, self._budget, self.tokens = (), [], budget, 0
+        for index, message in enumerate(messages[len(self._seen) :], len(self._seen)):
+            if index < self._images_hidden and not _is_request(message, messages[-1].turn):
+                message = _without_images(message)
+            # Cutting wherever a request was once made gives a later process the same prefix.
+            if message.role == "assistant":
+                self._shrink()
+            self._view.append(message)
+            self.tokens += message.tokens
+        self._shrink()
+        self._seen = messages
+        return tuple(self._view)
+
+    def _shrink(self) -> None:
+        if self.tokens <= self._budget or not self._view:
+            return
+        target = int(self._budget * FILL_AFTER_A_CUT)
+        self._rewrite_old(_without_images, target)
+        self._rewrite_old(_as_stub, target)
+        self._drop_old(target)
+        self._squeeze_newest()
+
+    def _newest_step(self) -> int:
+        """Where the current turn's newest step begins; the end, if it has none yet."""
+        for index in range(len(self._view) - 1, -1, -1):
+            if self._view[index].turn != self._view[-1].turn:
+                break
+            if self._view[index].role == "assistant":
+                return index
+        return len(self._view)
+
+    def _put(self, index: int, message: Message) -> None:
+        if (saved := self._view[index].tokens - message.tokens) > 0:
+            self._view[index] = message
+            self.tokens -= saved
+
+    def _rewrite_old(self, rewrite: Callable[[Message], Message], target: int) -> None:
+        for index in range(self._newest_step()):
+            if self.tokens <= target:
+                return
+            if not _is_request(self._view[index], self._view[-1].turn):
+                self._put(index, rewrite(self._view[index]))
+
+    def _drop_old(self, target: int) -> None:
+        """Whole turns, then the current turn's older steps, so that no call loses its result."""
+        if self.tokens <= target:
+            return
+        view, current, end = self._view, self._view[-1].turn, self._newest_step()
+        kept, tokens, index = [DROPPED], self.tokens + DROPPED.tokens, 0
+        while index < end:
+            message = view[index]
+            begins = (
+                message.role != "tool"
+                if message.turn == current
+                else message.turn != view[index - 1].turn
+            )
+            if begins and tokens <= target:
+                break
+            if _is_request(message, current):
+                kept.append(message)
+            else:
+                tokens -= message.tokens
+            index += 1
+        if tokens < self.tokens:
+            self._view, self.tokens = kept + view[index:], tokens
+
+    def _squeeze_newest(self) -> None:
+        """The newest results share what room is left. Small ones stay whole."""
+        view = self._view
+        results = [i for i in range(self._newest_step(), len(view)) if view[i].role == "tool"]
+        room = self._budget - self.tokens + sum(view[index].tokens for index in results)
+        for done, index in enumerate(sorted(results, key=lambda index: view[index].tokens)):
+            self._put(index, _within(view[index], room // (len(results) - done)))
+            room -= view[index].tokens
+
+
+def _is_request(message: Message, turn: str) -> bool:
+    return message.role == "user" and message.turn == turn and bool(message.text or message.images)
+
+
+def _without_images(message: Message) -> Message:
+    if not message.images:
+        return message
+    return replace(message, images=(), text=f"{message.text}\n[image left out]".lstrip())
+
+
+def _as_stub(message: Message) -> Message:
+    # Twice the size, so that a stub is never cut again and its count stays true.
+    if message.role != "tool" or len(message.text) <= 2 * STUB_CHARACTERS:
+        return message
+    return replace(message, text=shorten(message.text, STUB_CHARACTERS))
+
+
+def _within(result: Message, tokens: int) -> Message:
+    if replace(result, text="").tokens > tokens:
+        result = _without_images(result)
+    cut, keep = result, len(result.text)
+    while cut.tokens > tokens and keep > STUB_CHARACTERS:
+        keep = max(STUB_CHARACTERS, int(keep * 0.95 * tokens / cut.tokens))
+        cut = replace(result, text=shorten(result.text, keep))
+    return cut
