@@ -1,0 +1,52 @@
+"""Builds a request's bytes so that a step encodes only what is new."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from hashlib import sha256
+from itertools import pairwise
+
+from pydantic_core import to_json
+
+from raven_kernel import Json, Message, Model, ModelRequest
+
+EncodeStep = Callable[[Sequence[Message], Model], list[Json]]
+
+
+def encode_history(request: ModelRequest, encode: EncodeStep) -> list[bytes]:
+    """The request's messages, as pieces of a JSON array.
+
+    `encode` gets one step at a time: an assistant message with all that follows it before the next
+    one. The first step is what precedes any assistant message.
+    """
+    messages, model = request.messages, request.model
+    done: tuple[Message, ...]
+    done, pieces = request.memo.get((encode, model.identity), ((), []))
+    if messages[: len(done)] != done or not _begins_step(messages, len(done)):
+        done, pieces = (), []
+    later = range(len(done) + 1, len(messages))
+    starts = [len(done), *(index for index in later if messages[index].role == "assistant")]
+    for start, end in pairwise(starts):
+        pieces += map(to_json, encode(messages[start:end], model))
+    request.memo[encode, model.identity] = messages[: starts[-1]], pieces
+    # The last step is not kept, since more messages may join it.
+    return [*pieces, *map(to_json, encode(messages[starts[-1] :], model))]
+
+
+def _begins_step(messages: Sequence[Message], index: int) -> bool:
+    return index < len(messages) and messages[index].role == "assistant"
+
+
+def encode_body(fields: Json, arrays: Mapping[str, Iterable[bytes]]) -> bytes:
+    """A JSON object of the fields, then the arrays from their pieces. Empty ones are left out."""
+    parts = [to_json({name: value for name, value in fields.items() if value is not None})[:-1]]
+    for name, pieces in arrays.items():
+        if joined := b",".join(pieces):
+            parts += [b",", to_json(name), b":[", joined, b"]"]
+    return b"".join([*parts, b"}"])
+
+
+def fit_id(call_id: str, valid: str) -> str:
+    """The id if it matches the pattern, or else a stable stand-in that every endpoint takes."""
+    if re.fullmatch(valid, call_id):
+        return call_id
+    return f"call_{sha256(call_id.encode()).hexdigest()[:24]}"

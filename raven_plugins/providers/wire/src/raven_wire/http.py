@@ -1,0 +1,141 @@
+"""Posts a request and streams the events of its answer."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from raven_kernel import ConfigError, Json, ModelError
+from raven_wire.failures import classify, without_secrets
+
+if TYPE_CHECKING:
+    import httpx2
+
+CONNECT_SECONDS = 10
+LOOKUP_SECONDS = 3
+MAX_ANSWER_BYTES = 200_000_000
+MAX_ERROR_BYTES = 100_000
+
+
+class Http:
+    """A pool of connections, opened at first use. Proxies come from the environment."""
+
+    def __init__(self, *, proxies: bool = True) -> None:
+        self._proxies = proxies
+        self._client: httpx2.AsyncClient | None = None
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.aclose()
+
+    async def events(
+        self, url: str, headers: Mapping[str, str], body: bytes, seconds: float
+    ) -> AsyncGenerator[Json]:
+        """Each server-sent event's JSON, or the one object of an answer that is not streamed.
+
+        `seconds` bounds each silence. Wrap the generator in `aclosing`.
+        """
+        import httpx2
+
+        client = self._open()
+        timeout = httpx2.Timeout(seconds, connect=min(seconds, CONNECT_SECONDS))
+        try:
+            request = httpx2.Request(
+                "POST",
+                url,
+                content=body,
+                headers={"Content-Type": "application/json", "User-Agent": "raven", **headers},
+                extensions={"timeout": timeout.as_dict()},
+            )
+            response = await client.send(request, stream=True)
+            try:
+                if not response.is_success:
+                    refusal = await _read(response, MAX_ERROR_BYTES)
+                    refusal = without_secrets(refusal, headers.values())
+                    raise classify(response.status_code, _parse(refusal), response.headers)
+                if "event-stream" not in response.headers.get("content-type", "").lower():
+                    yield _event(await _read(response, MAX_ANSWER_BYTES))
+                    return
+                stream = aiter(httpx2.EventSource(response, max_event_size=MAX_ANSWER_BYTES))
+                async for event in stream:
+                    if response.num_bytes_downloaded > MAX_ANSWER_BYTES:
+                        raise ModelError("bad_request", "its answer does not end")
+                    if event.data.strip() == "[DONE]":
+                        await _drain(stream)
+                        return
+                    if event.data:
+                        yield _event(event.data)
+            finally:
+                await response.aclose()
+        except httpx2.ConnectTimeout:
+            raise ModelError("network", f"{_host(url)}: no connection") from None
+        except httpx2.TimeoutException:
+            raise ModelError("timeout", f"{_host(url)} was silent for {seconds:g} s") from None
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            detail = str(error) or type(error).__name__
+            raise ModelError("network", f"{_host(url)}: {detail}") from None
+
+    async def look_up(self, url: str, headers: Mapping[str, str]) -> Json:
+        """An object that the endpoint need not offer: any failure gives an empty one."""
+        import httpx2
+
+        with suppress(httpx2.HTTPError, ValueError, TimeoutError):
+            async with asyncio.timeout(LOOKUP_SECONDS):
+                response = await self._open().get(url, headers=headers)
+            if response.is_success and isinstance(found := response.json(), dict):
+                return found
+        return {}
+
+    def _open(self) -> "httpx2.AsyncClient":
+        import httpx2
+
+        if self._client is None:
+            # The spine's pools bound the turns, so a second bound here would only queue them.
+            limits = httpx2.Limits(max_connections=None, keepalive_expiry=60)
+            try:
+                self._client = httpx2.AsyncClient(trust_env=self._proxies, limits=limits)
+            except (ValueError, OSError, httpx2.InvalidURL) as error:
+                advice = "check the proxy variables and SSL_CERT_FILE"
+                raise ConfigError(f"Cannot set up connections ({error}): {advice}.") from None
+        return self._client
+
+
+async def _read(response: "httpx2.Response", limit: int) -> str:
+    content = bytearray()
+    async for chunk in response.aiter_bytes():
+        content += chunk
+        if len(content) > limit:
+            break
+    return content.decode(errors="replace")
+
+
+async def _drain(stream: AsyncIterator[object]) -> None:
+    """Only a connection that was read to its end is used again."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(1):
+            async for _ in stream:
+                pass
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _event(text: str) -> Json:
+    event = _parse(text)
+    if not isinstance(event, dict):
+        if text.lstrip().startswith("<"):
+            raise ModelError("not_found", "the address gave a web page; it may lack /v1")
+        raise ModelError("incomplete", f"it sent something other than a JSON object: {text[:80]!r}")
+    if event.get("error"):
+        raise classify(None, event)
+    return event
+
+
+def _host(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2]
