@@ -1,0 +1,71 @@
+"""Turns images and PDFs into what a model can read. The libraries load at first use."""
+
+import re
+from base64 import b64encode
+from io import BytesIO
+
+from raven_kernel import Image, RavenError
+
+__all__ = ["MAX_MEDIA_BYTES", "is_image", "is_pdf", "load_image", "pdf_text"]
+
+MAX_MEDIA_BYTES = 50_000_000
+MAX_PIXELS = 80_000_000
+MAX_PDF_PAGES = 2000
+# Vendors scale larger images down or refuse them, and each later request carries them again.
+MAX_SIDE = 1568
+MAX_SENT_BYTES = 1_500_000
+SENT_AS_THEY_ARE = ("PNG", "JPEG", "WEBP")
+SIGNATURE = rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP|II\*\0|MM\0\*|BM.{4}\0{4}"
+
+
+def is_image(start: bytes) -> bool:
+    """By the first 16 bytes, since a file's name may mislead."""
+    return re.match(SIGNATURE, start, re.DOTALL) is not None
+
+
+def is_pdf(start: bytes) -> bool:
+    return start.startswith(b"%PDF-")
+
+
+def load_image(content: bytes) -> Image:
+    """The image upright, and in a size and format that every vendor takes."""
+    from PIL import Image as Pillow
+    from PIL import ImageOps
+
+    try:
+        with Pillow.open(
+            BytesIO(content), formats=(*SENT_AS_THEY_ARE, "GIF", "BMP", "TIFF")
+        ) as source:
+            if source.width * source.height > MAX_PIXELS:
+                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
+            source.load()
+            kind = source.format
+            # Encoding afresh also drops a photo's EXIF data, which may say where it was taken.
+            plain = kind in SENT_AS_THEY_ARE and not source.getexif()
+            if not (plain and max(source.size) <= MAX_SIDE and len(content) <= MAX_SENT_BYTES):
+                picture = ImageOps.exif_transpose(source).convert("RGBA")
+                picture.thumbnail((MAX_SIDE, MAX_SIDE))
+                flat = Pillow.new("RGB", picture.size, "white")
+                flat.paste(picture, mask=picture)
+                for kind in ("JPEG",) if source.format in ("JPEG", "MPO") else ("PNG", "JPEG"):
+                    flat.save(encoded := BytesIO(), kind, quality=85)
+                    if len(content := encoded.getvalue()) <= MAX_SENT_BYTES:
+                        break
+    except (OSError, ValueError, SyntaxError, Pillow.DecompressionBombError) as error:
+        raise RavenError(f"the image cannot be read ({error})") from None
+    return Image(f"image/{str(kind).lower()}", b64encode(content).decode())
+
+
+def pdf_text(content: bytes) -> str:
+    from pypdf import PdfReader
+
+    try:
+        pages = PdfReader(BytesIO(content)).pages
+        if len(pages) > MAX_PDF_PAGES:
+            raise ValueError(f"it has more than {MAX_PDF_PAGES} pages")
+        texts = [page.extract_text().strip() for page in pages]
+    except Exception as error:  # pypdf raises all kinds for a damaged file
+        raise RavenError(f"the PDF cannot be read ({error})") from None
+    if not any(texts):
+        raise RavenError("the PDF holds no text; if it is a scan, give its pages as images")
+    return "\n\n".join(f"[page {number}]\n{text}" for number, text in enumerate(texts, 1))

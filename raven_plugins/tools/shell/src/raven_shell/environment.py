@@ -1,0 +1,26 @@
+"""A command's environment. A secret can have any name, so only known names get through."""
+
+import os
+import re
+from collections.abc import Collection
+
+HARMLESS = (
+    r"PATH|HOME|USER|LOGNAME|SHELL|TMPDIR|TZ|LANG|LANGUAGE|LC_(ALL|COLLATE|CTYPE|MESSAGES|MONETARY|NUMERIC|TIME)"
+    r"|XDG_\w+_(HOME|DIRS?)"
+    r"|(HTTPS?|ALL|NO)_PROXY|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
+    r"|VIRTUAL_ENV|CONDA_PREFIX|PYENV_(ROOT|VERSION)|PYTHONPATH|NVM_DIR|NODE_PATH"
+    r"|(JAVA|CARGO|RUSTUP|GEM|ANDROID)_HOME|GO(PATH|ROOT)|LD_LIBRARY_PATH|PKG_CONFIG_PATH"
+)
+# Nobody is there to page through output or to type a password.
+UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
+
+
+def command_environment(named: Collection[str]) -> dict[str, str]:
+    """`named` are the variables that the user has chosen to pass as well."""
+    harmless = {name: value for name, value in os.environ.items() if _is_harmless(name, value)}
+    return harmless | UNATTENDED | {name: os.environ[name] for name in named if name in os.environ}
+
+
+def _is_harmless(name: str, value: str) -> bool:
+    holds_password = name.upper().endswith("_PROXY") and "@" in value
+    return bool(re.fullmatch(HARMLESS, name, re.IGNORECASE)) and not holds_password
