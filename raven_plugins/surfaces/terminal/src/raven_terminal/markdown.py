@@ -1,0 +1,125 @@
+"""Output for a person at a terminal: the answer as Markdown, while it streams."""
+
+import time
+from typing import TextIO
+
+from markdown_it import MarkdownIt
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.live import Live
+from rich.markdown import Markdown
+from rich.spinner import Spinner
+
+from raven_kernel import (
+    Event,
+    MessageAdded,
+    ModelStarted,
+    ReasoningDelta,
+    Reply,
+    TextDelta,
+    Turn,
+    TurnEnded,
+)
+from raven_terminal.screen import Screen
+from raven_terminal.streams import visible
+
+FRAMES_A_SECOND = 12
+# With HTML on, text such as List<int> would vanish.
+PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+
+
+class MarkdownScreen(Screen):
+    """Finished blocks are printed for good. Only the last one is redrawn as it grows."""
+
+    def __init__(self, out: TextIO) -> None:
+        super().__init__(out)
+        self._console = Console(file=out, highlight=False)
+        self._live: Live | None = None
+        self._spinner = Spinner("dots", style="dim")
+        self._draft = ""
+        self._streamed = ""
+        self._settled_at = 0.0
+
+    def watch(self, event: Event, turn: Turn | None) -> None:
+        match event:
+            case ModelStarted():
+                self._draft = self._streamed = ""
+                self._spinner.update(text="")
+                self._animate()
+            case ReasoningDelta():
+                self._spinner.update(text="thinking")
+            case TextDelta(text):
+                self._draft += text
+                self._streamed += text
+                self._animate()
+                self._settle()
+            case MessageAdded() | TurnEnded():
+                self.pause()
+        super().watch(event, turn)
+
+    def remark(self, text: str) -> None:
+        self._stop()
+        super().remark(text)
+
+    def pause(self) -> None:
+        self._stop()
+        self._print(self._draft)
+        self._draft = ""
+
+    def answer(self, reply: Reply) -> None:
+        """Print what `after_send` added, or all of the reply if it is not what was streamed."""
+        self.pause()
+        if reply.text.strip() != self._streamed.strip():
+            self._print(reply.text.removeprefix(self._streamed))
+        self._streamed = ""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        if not self._draft.strip():
+            yield self._spinner
+            return
+        lines = console.render_lines(_markdown(self._draft), options, pad=False, new_lines=True)
+        yield from (segment for line in lines[2 - console.height :] for segment in line)
+
+    def _animate(self) -> None:
+        if self._live is None:
+            self._live = Live(
+                self,
+                console=self._console,
+                transient=True,
+                refresh_per_second=FRAMES_A_SECOND,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+
+    def _stop(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def _settle(self) -> None:
+        if time.monotonic() - self._settled_at < 1 / FRAMES_A_SECOND:
+            return
+        # Whole lines only: half of one may look like the start of another block.
+        lines = self._draft.replace("\r\n", "\n").split("\n")
+        tokens = PARSER.parse(visible("\n".join(lines[:-1])))
+        starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
+        if len(starts) > 1:
+            self._draft = "\n".join(lines[starts[-1] :])
+            self._print("\n".join(lines[: starts[-1]]))
+        self._settled_at = time.monotonic()
+
+    def _print(self, text: str) -> None:
+        if text.strip():
+            self._console.print(_markdown(text), "", sep="\n")
+
+
+def _markdown(text: str) -> Markdown:
+    markdown = Markdown("", hyperlinks=False)
+    markdown.parsed = PARSER.parse(visible(text.replace("\r\n", "\n")))
+    for token in markdown.parsed:
+        for child in token.children or ():
+            # A model's line breaks are meant, as in a poem or a list of names.
+            child.type = "hardbreak" if child.type == "softbreak" else child.type
+            # The parser has turned &#27; and the like into the characters themselves.
+            child.content = visible(child.content)
+    return markdown

@@ -1,0 +1,66 @@
+"""Runs one turn, shows how it ended, and gives the exit status."""
+
+import asyncio
+import signal
+from typing import Any
+
+from raven_kernel import Raven, Reply, TurnRequest
+from raven_terminal.dry_run import DryRun
+from raven_terminal.screen import Screen
+
+EXIT_STATUS = {"answered": 0, "failed": 1, "needs_approval": 3, "cancelled": 130}
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+async def one_shot(
+    raven: Raven, screen: Screen, request: TurnRequest, as_json: bool, preview: DryRun | None
+) -> int:
+    reply, stopped_by = await run_until_stopped(raven, request)
+    if preview and preview.body is not None:
+        screen.data(preview.body, indent=2)
+        return 0
+    if as_json:
+        screen.data(reply)
+    else:
+        screen.answer(reply)
+    explain_ending(screen, reply)
+    if stopped_by:
+        return 128 + stopped_by
+    return 2 if reply.error_kind == "config" else EXIT_STATUS[reply.status]
+
+
+async def run_until_stopped(raven: Raven, request: TurnRequest) -> tuple[Reply, int | None]:
+    """The reply, and the signal that stopped the turn. A second signal has its usual effect."""
+    loop = asyncio.get_running_loop()
+    reply = raven.submit(request)
+    stop: asyncio.Future[int] = loop.create_future()
+
+    def on_signal(number: int) -> None:
+        if not stop.done():
+            stop.set_result(number)
+
+    heeded = [each for each in STOP_SIGNALS if signal.getsignal(each) != signal.SIG_IGN]
+    for number in heeded:
+        loop.add_signal_handler(number, on_signal, number)
+    try:
+        either: list[asyncio.Future[Any]] = [reply, stop]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for number in heeded:
+            loop.remove_signal_handler(number)
+    if reply.done() or await raven.stop(request.session):
+        return await reply, stop.result() if stop.done() else None
+    reply.cancel()
+    return Reply(status="cancelled", session=request.session, trace=request.id), stop.result()
+
+
+def explain_ending(screen: Screen, reply: Reply) -> None:
+    if reply.error:
+        screen.remark(f"Error: {reply.error}")
+    elif reply.status == "cancelled":
+        screen.remark("Stopped.")
+    elif reply.status == "needs_approval":
+        screen.remark(
+            "An action needed approval, and nobody was there to give it. "
+            "Run this at a terminal, or pass --mode full to skip the asking."
+        )

@@ -1,0 +1,65 @@
+"""Plain output: progress on stderr, and the answer, or the events, on stdout."""
+
+import json
+import sys
+from contextlib import suppress
+from typing import Any, TextIO
+
+from pydantic_core import to_json, to_jsonable_python
+
+from raven_kernel import Event, Notice, Reply, ToolCall, ToolFinished, ToolStarted, Turn
+from raven_terminal.streams import visible
+
+LINE = 160
+
+
+class Screen:
+    def __init__(self, out: TextIO) -> None:
+        self.out = out
+
+    def watch(self, event: Event, turn: Turn | None) -> None:
+        match event:
+            case Notice():
+                self.remark(event.text)
+            case ToolStarted(call):
+                self.remark(f"• {_one_line(_summary(call))}")
+            case ToolFinished(call, result) if result.status != "ok":
+                self.remark(
+                    _one_line(f"  {call.name}: {result.text.strip().rpartition(chr(10))[2]}")
+                )
+
+    def remark(self, text: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(visible(text) + "\n")
+
+    def pause(self) -> None:
+        """Leave the terminal alone until the next event, since somebody is about to type."""
+
+    def answer(self, reply: Reply) -> None:
+        if reply.text:
+            self.out.write(reply.text if reply.text.endswith("\n") else reply.text + "\n")
+            self.out.flush()
+
+    def data(self, value: Any, indent: int | None = None) -> None:
+        self.out.write(to_json(value, indent=indent, fallback=str).decode() + "\n")
+        self.out.flush()
+
+
+class EventLines(Screen):
+    def watch(self, event: Event, turn: Turn | None) -> None:
+        fields = to_jsonable_python(event, fallback=str)
+        with suppress(BrokenPipeError):
+            self.data({"type": event.type, "trace": turn and turn.request.id, **fields})
+
+    def answer(self, reply: Reply) -> None:
+        """It was in the last event."""
+
+
+def _summary(call: ToolCall) -> str:
+    first = next(iter(call.arguments.values()), "")
+    return f"{call.name} {first if isinstance(first, str) else json.dumps(first)}"
+
+
+def _one_line(text: str) -> str:
+    line = text[: LINE + 1].replace("\n", " ").rstrip()
+    return line if len(text) <= LINE else f"{line[: LINE - 1]}…"
