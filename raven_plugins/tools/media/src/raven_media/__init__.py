@@ -3,8 +3,12 @@
 import re
 from base64 import b64encode
 from io import BytesIO
+from typing import TYPE_CHECKING
 
 from raven_kernel import Image, RavenError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image as Picture
 
 __all__ = ["MAX_MEDIA_BYTES", "is_image", "is_pdf", "load_image", "pdf_text"]
 
@@ -15,6 +19,7 @@ MAX_PDF_PAGES = 2000
 MAX_SIDE = 1568
 MAX_SENT_BYTES = 1_500_000
 SENT_AS_THEY_ARE = ("PNG", "JPEG", "WEBP")
+FORMATS = (*SENT_AS_THEY_ARE, "GIF", "BMP", "TIFF")
 SIGNATURE = rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP|II\*\0|MM\0\*|BM.{4}\0{4}"
 
 
@@ -30,40 +35,69 @@ def is_pdf(start: bytes) -> bool:
 def load_image(content: bytes) -> Image:
     """The image upright, and in a size and format that every vendor takes."""
     from PIL import Image as Pillow
-    from PIL import ImageOps
+    from PIL import UnidentifiedImageError
 
     try:
-        with Pillow.open(
-            BytesIO(content), formats=(*SENT_AS_THEY_ARE, "GIF", "BMP", "TIFF")
-        ) as source:
+        with Pillow.open(BytesIO(content), formats=FORMATS) as source:
             if source.width * source.height > MAX_PIXELS:
                 raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
+            fits = max(source.size) <= MAX_SIDE and len(content) <= MAX_SENT_BYTES
+            source.draft(None, (MAX_SIDE, MAX_SIDE))  # a JPEG decodes far quicker when scaled
             source.load()
             kind = source.format
-            # Encoding afresh also drops a photo's EXIF data, which may say where it was taken.
-            plain = kind in SENT_AS_THEY_ARE and not source.getexif()
-            if not (plain and max(source.size) <= MAX_SIDE and len(content) <= MAX_SENT_BYTES):
-                picture = ImageOps.exif_transpose(source).convert("RGBA")
-                picture.thumbnail((MAX_SIDE, MAX_SIDE))
-                flat = Pillow.new("RGB", picture.size, "white")
-                flat.paste(picture, mask=picture)
+            if not (fits and _is_plain(source)):
+                flat = _flatten(source)
                 for kind in ("JPEG",) if source.format in ("JPEG", "MPO") else ("PNG", "JPEG"):
                     flat.save(encoded := BytesIO(), kind, quality=85)
                     if len(content := encoded.getvalue()) <= MAX_SENT_BYTES:
                         break
-    except (OSError, ValueError, SyntaxError, Pillow.DecompressionBombError) as error:
+    except UnidentifiedImageError:
+        raise RavenError("the image cannot be read (its header is damaged)") from None
+    except Exception as error:  # Pillow raises all kinds for a damaged file
         raise RavenError(f"the image cannot be read ({error})") from None
     return Image(f"image/{str(kind).lower()}", b64encode(content).decode())
 
 
-def pdf_text(content: bytes) -> str:
-    from pypdf import PdfReader
+def _is_plain(source: "Picture") -> bool:
+    # Encoding afresh also drops a photo's EXIF and XMP data, which may say where it was taken.
+    return (
+        source.format in SENT_AS_THEY_ARE
+        and source.mode in ("1", "L", "LA", "P", "RGB", "RGBA")
+        and not (source.getexif() or "xmp" in source.info or getattr(source, "is_animated", False))
+    )
 
+
+def _flatten(source: "Picture") -> "Picture":
+    """Upright, small enough, and on white."""
+    from PIL import Image as Pillow
+    from PIL import ImageOps
+
+    picture = ImageOps.exif_transpose(source)
+    if picture.mode.startswith("I;16"):  # converting would clip it to white, not scale it
+        picture = picture.convert("I").point(lambda value: value / 257)
+    picture = picture.convert("RGBA")
+    picture.thumbnail((MAX_SIDE, MAX_SIDE))
+    flat = Pillow.new("RGB", picture.size, "white")
+    flat.paste(picture, mask=picture)
+    return flat
+
+
+def pdf_text(content: bytes) -> str:
+    import logging
+
+    from pypdf import PdfReader
+    from pypdf.errors import FileNotDecryptedError
+
+    # With no handler, pypdf's remarks on every flaw of a file would land on the user's terminal.
+    if not (log := logging.getLogger("pypdf")).handlers:
+        log.addHandler(logging.NullHandler())
     try:
         pages = PdfReader(BytesIO(content)).pages
         if len(pages) > MAX_PDF_PAGES:
             raise ValueError(f"it has more than {MAX_PDF_PAGES} pages")
         texts = [page.extract_text().strip() for page in pages]
+    except FileNotDecryptedError:
+        raise RavenError("the PDF needs a password; save a copy without one") from None
     except Exception as error:  # pypdf raises all kinds for a damaged file
         raise RavenError(f"the PDF cannot be read ({error})") from None
     if not any(texts):
