@@ -2,46 +2,96 @@
 
 import json
 from collections.abc import AsyncIterator
+from typing import Literal
+
+from pydantic import BaseModel
 
 from raven_kernel import Emit, Json, Model, ModelRequest, ModelResponse, Provider, hookimpl
-from raven_wire import Endpoint, Http, Vendor, chat_body, read_chat_reply
+from raven_openai.families import effort_for, family_of
+from raven_openai.responses_reply import Reader
+from raven_openai.responses_request import responses_body
+from raven_wire import (
+    Endpoint,
+    Http,
+    Vendor,
+    chat_body,
+    despite_stale_reasoning,
+    discover_window,
+    hiding,
+    read_chat_reply,
+    read_reply,
+)
 
-VENDOR = Vendor("https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL")
-DEFAULT_MODEL = "openai/gpt-5.4"
-WINDOW_FIELDS = ("context_length", "context_window", "max_model_len", "max_context_length", "n_ctx")
+VENDOR = Vendor(
+    "https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL", "/chat/completions|/responses"
+)
+DEFAULT_MODEL = "openai/gpt-6.2-sol"
+
+
+class Settings(BaseModel):
+    api: Literal["auto", "chat", "responses"] = "auto"
 
 
 class OpenAI(Provider):
     name = "openai"
 
-    def __init__(self, http: Http) -> None:
+    def __init__(self, http: Http, settings: Settings) -> None:
         self._http = http
+        self._api = settings.api
 
     def default_model(self) -> str | None:
         return DEFAULT_MODEL if VENDOR.key else None
 
     async def complete(self, request: ModelRequest, emit: Emit) -> ModelResponse:
         model = request.model
-        endpoint = VENDOR.endpoint(model)
-        url = f"{endpoint.url}/chat/completions"
-        chunks = self._http.events(
-            url, _headers(endpoint), chat_body(request), model.timeout_seconds
-        )
-        return await read_chat_reply(chunks, model, emit)
+        endpoint, responses = VENDOR.endpoint(model), self._uses_responses(model)
+        url = endpoint.at("/responses" if responses else "/chat/completions")
+
+        async def attempt(request: ModelRequest) -> ModelResponse:
+            body = responses_body(request) if responses else _chat_body(request)
+            events = self._http.events(url, _headers(endpoint), body, model.timeout_seconds)
+            if not responses:
+                return await read_chat_reply(events, model, emit)
+            with hiding([endpoint.key or ""]):
+                return await read_reply(events, Reader(model, emit))
+
+        return await despite_stale_reasoning(request, attempt)
 
     def render(self, request: ModelRequest) -> Json:
-        return dict(json.loads(chat_body(request)))
+        encode = responses_body if self._uses_responses(request.model) else _chat_body
+        return dict(json.loads(encode(request)))
 
     async def context_window(self, model: Model) -> int | None:
+        family = family_of(model.name)
+        known = family.window if family else None
+        if _is_openai(model):
+            return known
         endpoint = VENDOR.endpoint(model)
-        listed = (await self._http.look_up(f"{endpoint.url}/models", _headers(endpoint))).get(
-            "data"
-        )
-        for entry in listed if isinstance(listed, list) else ():
-            if isinstance(entry, dict) and entry.get("id") == model.name:
-                sizes = (entry.get(name) for name in WINDOW_FIELDS)
-                return next((size for size in sizes if isinstance(size, int)), None)
-        return None
+        return await discover_window(self._http, endpoint, _headers(endpoint), model.name) or known
+
+    def _uses_responses(self, model: Model) -> bool:
+        """In chat completions, OpenAI's newer models refuse to reason and call tools at once."""
+        return _is_openai(model) if self._api == "auto" else self._api == "responses"
+
+
+def _is_openai(model: Model) -> bool:
+    """Its regional addresses count too."""
+    host = VENDOR.address(model).split("/")[2].lower()
+    return f".{host}".endswith(".api.openai.com")
+
+
+def _chat_body(request: ModelRequest) -> bytes:
+    model = request.model
+    fields: Json = {"reasoning_effort": effort_for(model)}
+    # OpenAI's reasoning models refuse the older name, which is the only one that many servers know.
+    if model.max_output_tokens and (_is_openai(model) or _reasons(model)):
+        fields |= {"max_tokens": None, "max_completion_tokens": model.max_output_tokens}
+    return chat_body(request, **fields)
+
+
+def _reasons(model: Model) -> bool:
+    family = family_of(model.name)
+    return family is not None and bool(family.efforts)
 
 
 def _headers(endpoint: Endpoint) -> dict[str, str]:
@@ -49,7 +99,7 @@ def _headers(endpoint: Endpoint) -> dict[str, str]:
 
 
 @hookimpl
-async def register_providers() -> AsyncIterator[list[Provider]]:
+async def register_providers(settings: Settings) -> AsyncIterator[list[Provider]]:
     http = Http()
-    yield [OpenAI(http)]
+    yield [OpenAI(http, settings)]
     await http.close()

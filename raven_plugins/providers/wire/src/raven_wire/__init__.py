@@ -2,20 +2,37 @@
 
 from raven_wire.chat_reply import read_chat_reply
 from raven_wire.chat_request import chat_body
-from raven_wire.encoding import encode_body, encode_history, fit_id
+from raven_wire.discovery import discover_window
+from raven_wire.encoding import data_url, encode_body, encode_history, fit_id, result_text
 from raven_wire.endpoint import Endpoint, Vendor
-from raven_wire.failures import classify, without_secrets
+from raven_wire.failures import classify, hiding, without_secrets
 from raven_wire.http import Http
+from raven_wire.ordered import Part, Speech, Thought, message_of, parts_of
+from raven_wire.reasoning import EFFORTS, despite_stale_reasoning, nearest_effort
+from raven_wire.reply import read_reply
 
 __all__ = [
+    "EFFORTS",
     "Endpoint",
     "Http",
+    "Part",
+    "Speech",
+    "Thought",
     "Vendor",
     "chat_body",
     "classify",
+    "data_url",
+    "despite_stale_reasoning",
+    "discover_window",
     "encode_body",
     "encode_history",
     "fit_id",
+    "hiding",
+    "message_of",
+    "nearest_effort",
+    "parts_of",
     "read_chat_reply",
+    "read_reply",
+    "result_text",
     "without_secrets",
 ]

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, field
 
 from raven_kernel import Json, Model, ToolCall, parse_call
+from raven_wire.encoding import storable
 
 
 @dataclass
@@ -79,7 +80,7 @@ class Calls:
                 draft.name,
                 "".join(draft.fragments),
                 cut_off=cut_off and draft is self._drafts[-1],
-                opaque={model.identity: draft.extra} if draft.extra else None,
+                opaque={model.identity: storable(draft.extra)} if draft.extra else None,
             )
             for draft in self._drafts
         )

@@ -1,7 +1,6 @@
 """Reads an answer in the chat-completions format, streamed or whole."""
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from typing import Any, Literal
 
 from raven_kernel import (
@@ -16,6 +15,8 @@ from raven_kernel import (
     Usage,
 )
 from raven_wire.chat_calls import Calls
+from raven_wire.encoding import storable
+from raven_wire.reply import read_reply
 from raven_wire.think_tags import ThinkTags
 
 FINISHES: dict[str, Literal["length", "refusal"]] = {
@@ -24,37 +25,27 @@ FINISHES: dict[str, Literal["length", "refusal"]] = {
     "model_length": "length",
     "content_filter": "refusal",
 }
-FAILED = ("error", "abort", "insufficient_system_resource")
+FAILED = ("error", "abort", "network_error", "insufficient_system_resource")
 
 
 async def read_chat_reply(chunks: AsyncGenerator[Json], model: Model, emit: Emit) -> ModelResponse:
-    reply = _Reply(emit)
-    try:
-        async with aclosing(chunks):
-            async for chunk in chunks:
-                await reply.take(chunk)
-        return await reply.finished(model)
-    except ModelError:
-        # After the finish reason only the usage is missing, which is not worth a second bill.
-        if reply.finish is None:
-            raise
-        return await reply.finished(model)
-    except (AttributeError, KeyError, TypeError) as error:
-        raise ModelError("server", f"its answer is not a chat completion: {error}") from error
+    return await read_reply(chunks, _Reader(model, emit))
 
 
-class _Reply:
-    def __init__(self, emit: Emit) -> None:
+class _Reader:
+    def __init__(self, model: Model, emit: Emit) -> None:
+        self._model = model
         self._emit = emit
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._tags = ThinkTags()
         self._calls = Calls()
-        self._opaque: Json = {}
+        self._reasoning_in = "reasoning_content"
+        self._fields: Json = {}
         self._usage = Usage()
         self.finish: str | None = None
 
-    async def take(self, chunk: Json) -> None:
+    async def take(self, chunk: Json, /) -> None:
         if usage := chunk.get("usage"):
             self._usage = _usage(usage)
         for choice in (chunk.get("choices") or ())[:1]:
@@ -63,23 +54,33 @@ class _Reply:
             self.finish = choice.get("finish_reason") or self.finish or ("stop" if whole else None)
 
     async def _take_delta(self, delta: Json, whole: bool) -> None:
-        for name in ("reasoning_content", "reasoning"):
-            if isinstance(thought := delta.get(name), str):
-                await self._think(thought, name)
-                break
+        present = [
+            key for key in ("reasoning_content", "reasoning") if isinstance(delta.get(key), str)
+        ]
+        if present:
+            field = next(filter(delta.get, present), present[0])
+            await self._think(delta[field], field)
         if content := delta.get("content") or delta.get("refusal"):
             await self._speak(*self._tags.feed(_text_of(content)))
         for part in delta.get("tool_calls") or ():
             self._calls.take(part, whole)
+        self._keep_signatures(delta)
+
+    def _keep_signatures(self, delta: Json) -> None:
+        """These fields go back on the message, under the names that they came with."""
         if signature := delta.get("extra_content"):
-            self._opaque["extra_content"] = signature
-        for detail in delta.get("reasoning_details") or ():
-            _merge_detail(self._opaque.setdefault("reasoning_details", []), detail)
+            self._fields["extra_content"] = signature
+        for name in ("reasoning_details", "thinking_blocks"):
+            for fragment in delta.get(name) or ():
+                _merge_block(self._fields.setdefault(name, []), fragment)
+        if signatures := (delta.get("provider_specific_fields") or {}).get("thought_signatures"):
+            kept = self._fields.setdefault("provider_specific_fields", {"thought_signatures": []})
+            kept["thought_signatures"] += signatures
 
     async def _think(self, thought: str, field: str) -> None:
+        if thought or not self._reasoning:
+            self._reasoning_in = field
         self._reasoning.append(thought)
-        if field != "reasoning_content":
-            self._opaque["reasoning_in"] = field
         if thought:
             await self._emit(ReasoningDelta(thought))
 
@@ -90,38 +91,39 @@ class _Reply:
             self._text.append(text)
             await self._emit(TextDelta(text))
 
-    async def finished(self, model: Model) -> ModelResponse:
-        if self.finish is None:
-            raise ModelError("incomplete", "the stream ended with no finish reason")
-        if self.finish in FAILED:
-            raise ModelError("incomplete", f"the finish reason was {self.finish}")
+    async def finished(self, finish: str) -> ModelResponse:
+        if finish in FAILED:
+            raise ModelError("incomplete", f"the finish reason was {finish}")
         await self._speak(*self._tags.flush())
-        finish = FINISHES.get(self.finish)
+        own: Json = {"fields": storable(self._fields)} if self._fields else {}
+        if self._reasoning_in != "reasoning_content":
+            own["reasoning_in"] = self._reasoning_in
         message = Message(
             "assistant",
             "".join(self._text),
-            calls=self._calls.finished(model, cut_off=finish is not None),
+            calls=self._calls.finished(self._model, cut_off=finish in FINISHES),
             reasoning="".join(self._reasoning) if self._reasoning else None,
-            model=model.model,
-            opaque={model.identity: self._opaque} if self._opaque else {},
+            model=self._model.model,
+            opaque={self._model.identity: own} if own else {},
         )
-        return ModelResponse(message, self._usage, finish or "stop")
+        return ModelResponse(message, self._usage, FINISHES.get(finish) or "stop")
 
 
 def _text_of(content: Any) -> str:
     return content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
 
 
-def _merge_detail(details: list[Json], detail: Json) -> None:
-    """OpenRouter streams a block of reasoning in fragments, and wants it back whole."""
-    last = details[-1] if details else {}
-    same = all(last.get(name) == detail.get(name) for name in ("type", "index"))
-    if not (details and same) or "data" in detail or last.get("signature"):
-        details.append(dict(detail))
+def _merge_block(blocks: list[Json], fragment: Json) -> None:
+    """OpenRouter and litellm stream a block of reasoning in fragments, and want it back whole."""
+    last = blocks[-1] if blocks else {}
+    same = all(last.get(name) == fragment.get(name) for name in ("type", "index"))
+    if not (blocks and same) or "data" in fragment or last.get("signature"):
+        blocks.append(dict(fragment))
         return
-    for name, value in detail.items():
+    for name, value in fragment.items():
         if value is not None:
-            last[name] = (last.get(name) or "") + value if name in ("text", "summary") else value
+            grows = name in ("text", "summary", "thinking")
+            last[name] = (last.get(name) or "") + value if grows else value
 
 
 def _usage(usage: Json) -> Usage:

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from raven_kernel import Image, Json, Message, Model, ModelRequest, ToolCall
-from raven_wire.encoding import encode_body, encode_history, fit_id
+from raven_wire.encoding import data_url, encode_body, encode_history, fit_id, result_text
 
 # OpenAI takes 40 characters and many others 64. An endpoint takes the signs that it wrote itself.
 OWN_ID, FOREIGN_ID = r".{1,64}", r"[A-Za-z0-9_-]{1,40}"
@@ -43,7 +43,7 @@ def _step(messages: Sequence[Message], model: Model) -> list[Json]:
             texts.append(message.content)
         else:
             call_id = fit_id(message.call_id or "", valid)
-            content = message.text or "The image follows."
+            content = result_text(message)
             encoded.append({"role": "tool", "tool_call_id": call_id, "content": content})
             # A tool message holds only text in this format.
             texts += [f"The image from {call_id}:"] if message.images else []
@@ -57,14 +57,13 @@ def _content(text: str, images: Sequence[Image]) -> str | list[Json]:
     if not images:
         return text
     parts: list[Json] = [{"type": "text", "text": text}] if text else []
-    urls = (f"data:{image.media_type};base64,{image.data}" for image in images)
-    return parts + [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    return parts + [{"type": "image_url", "image_url": {"url": data_url(each)}} for each in images]
 
 
 def _assistant(message: Message, model: Model, valid: str) -> Json:
-    extra = dict(message.opaque.get(model.identity, {}))
-    reasoning_in = extra.pop("reasoning_in", "reasoning_content")
-    encoded: Json = {"role": "assistant", "content": message.text or None, **extra}
+    own = message.opaque.get(model.identity, {})
+    reasoning_in = own.get("reasoning_in", "reasoning_content")
+    encoded: Json = {"role": "assistant", "content": message.text or None, **own.get("fields", {})}
     if message.reasoning is not None and message.model == model.model:
         if reasoning_in == "think":
             encoded["content"] = f"<think>{message.reasoning}</think>{message.text}"

@@ -1,5 +1,6 @@
 """Builds a request's bytes so that a step encodes only what is new."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from hashlib import sha256
@@ -7,7 +8,7 @@ from itertools import pairwise
 
 from pydantic_core import to_json
 
-from raven_kernel import Json, Message, Model, ModelRequest
+from raven_kernel import Image, Json, Message, Model, ModelRequest, well_formed
 
 EncodeStep = Callable[[Sequence[Message], Model], list[Json]]
 
@@ -25,8 +26,8 @@ def encode_history(request: ModelRequest, encode: EncodeStep) -> list[bytes]:
         done, pieces = (), []
     later = range(len(done) + 1, len(messages))
     starts = [len(done), *(index for index in later if messages[index].role == "assistant")]
-    for start, end in pairwise(starts):
-        pieces += map(to_json, encode(messages[start:end], model))
+    steps = (encode(messages[start:end], model) for start, end in pairwise(starts))
+    pieces += [to_json(item) for step in steps for item in step]
     request.memo[encode, model.identity] = messages[: starts[-1]], pieces
     # The last step is not kept, since more messages may join it.
     return [*pieces, *map(to_json, encode(messages[starts[-1] :], model))]
@@ -50,3 +51,19 @@ def fit_id(call_id: str, valid: str) -> str:
     if re.fullmatch(valid, call_id):
         return call_id
     return f"call_{sha256(call_id.encode()).hexdigest()[:24]}"
+
+
+def result_text(result: Message) -> str:
+    """Never blank, which some endpoints refuse."""
+    if result.text.strip():
+        return result.text
+    return "The image follows." if result.images else "(no output)"
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
+
+
+def storable(value: Json) -> Json:
+    """A stream may split a surrogate pair, and a lone half could never be encoded again."""
+    return dict(json.loads(well_formed(json.dumps(value, ensure_ascii=False))))

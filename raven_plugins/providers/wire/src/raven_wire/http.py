@@ -2,13 +2,13 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from raven_kernel import ConfigError, Json, ModelError
-from raven_wire.failures import classify, without_secrets
+from raven_wire.failures import classify, hiding
 
 if TYPE_CHECKING:
     import httpx2
@@ -17,6 +17,7 @@ CONNECT_SECONDS = 10
 LOOKUP_SECONDS = 3
 MAX_ANSWER_BYTES = 200_000_000
 MAX_ERROR_BYTES = 100_000
+SECRET_HEADERS = ("authorization", "x-api-key", "api-key")
 
 
 class Http:
@@ -41,7 +42,8 @@ class Http:
 
         client = self._open()
         timeout = httpx2.Timeout(seconds, connect=min(seconds, CONNECT_SECONDS))
-        try:
+        secrets = [value for name, value in headers.items() if name.lower() in SECRET_HEADERS]
+        with hiding(secrets), _as_model_errors(url, seconds):
             request = httpx2.Request(
                 "POST",
                 url,
@@ -53,7 +55,6 @@ class Http:
             try:
                 if not response.is_success:
                     refusal = await _read(response, MAX_ERROR_BYTES)
-                    refusal = without_secrets(refusal, headers.values())
                     raise classify(response.status_code, _parse(refusal), response.headers)
                 if "event-stream" not in response.headers.get("content-type", "").lower():
                     yield _event(await _read(response, MAX_ANSWER_BYTES))
@@ -69,19 +70,14 @@ class Http:
                         yield _event(event.data)
             finally:
                 await response.aclose()
-        except httpx2.ConnectTimeout:
-            raise ModelError("network", f"{_host(url)}: no connection") from None
-        except httpx2.TimeoutException:
-            raise ModelError("timeout", f"{_host(url)} was silent for {seconds:g} s") from None
-        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            detail = str(error) or type(error).__name__
-            raise ModelError("network", f"{_host(url)}: {detail}") from None
 
     async def look_up(self, url: str, headers: Mapping[str, str]) -> Json:
         """An object that the endpoint need not offer: any failure gives an empty one."""
         import httpx2
 
-        with suppress(httpx2.HTTPError, ValueError, TimeoutError):
+        with suppress(
+            httpx2.HTTPError, httpx2.InvalidURL, ValueError, RecursionError, TimeoutError
+        ):
             async with asyncio.timeout(LOOKUP_SECONDS):
                 response = await self._open().get(url, headers=headers)
             if response.is_success and isinstance(found := response.json(), dict):
@@ -100,6 +96,23 @@ class Http:
                 advice = "check the proxy variables and SSL_CERT_FILE"
                 raise ConfigError(f"Cannot set up connections ({error}): {advice}.") from None
         return self._client
+
+
+@contextmanager
+def _as_model_errors(url: str, seconds: float) -> Iterator[None]:
+    import httpx2
+
+    try:
+        yield
+    except httpx2.ConnectTimeout:
+        raise ModelError("network", f"{_host(url)}: no connection") from None
+    except httpx2.TimeoutException:
+        raise ModelError("timeout", f"{_host(url)} was silent for {seconds:g} s") from None
+    except httpx2.InvalidURL:
+        raise ConfigError("The endpoint's address is not valid: check base_url.") from None
+    except httpx2.HTTPError as error:
+        detail = str(error) or type(error).__name__
+        raise ModelError("network", f"{_host(url)}: {detail}") from None
 
 
 async def _read(response: "httpx2.Response", limit: int) -> str:
@@ -131,8 +144,8 @@ def _event(text: str) -> Json:
     if not isinstance(event, dict):
         if text.lstrip().startswith("<"):
             raise ModelError("not_found", "the address gave a web page; it may lack /v1")
-        raise ModelError("incomplete", f"it sent something other than a JSON object: {text[:80]!r}")
-    if event.get("error"):
+        raise ModelError("incomplete", f"it sent something other than a JSON object: {text!r}")
+    if event.get("error") or event.get("type") == "error":
         raise classify(None, event)
     return event
 
