@@ -21,6 +21,9 @@ class Request:
     path: str
     headers: dict
     raw: bytes
+    began: float
+    arrived: float
+    answered: float = 0
 
     @property
     def body(self):
@@ -108,19 +111,25 @@ class Endpoint(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    wbufsize = -1
 
     def do_GET(self):
         self.give(self.server.pages.get(self.path, refusal(404)))
 
     def do_POST(self):
+        began = time.perf_counter()
         raw = self.rfile.read(int(self.headers["Content-Length"]))
+        arrived = time.perf_counter()
         headers = {name.lower(): value for name, value in self.headers.items()}
-        self.server.requests.append(request := Request(self.path, headers, raw))
+        self.server.requests.append(request := Request(self.path, headers, raw, began, arrived))
         answer = self.server.queue.popleft() if self.server.queue else self.server.always
-        self.give(answer(request) if callable(answer) else answer)
+        answer = answer(request) if callable(answer) else answer
+        request.answered = time.perf_counter()
+        self.give(answer)
 
     def give(self, answer):
-        time.sleep(answer.delay)
+        if answer.delay:
+            time.sleep(answer.delay)
         self.send_response(answer.status)
         for name, value in {"Content-Length": len(answer.body), **answer.headers}.items():
             self.send_header(name, str(value))

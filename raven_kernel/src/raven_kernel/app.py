@@ -24,7 +24,7 @@ from raven_kernel.services import CLOCK, SESSIONS, Clock, Service
 from raven_kernel.session import MemoryStore
 from raven_kernel.spine import Spine
 from raven_kernel.text import well_formed
-from raven_kernel.turns import Actor, Origin, Reply, Rights, Turn, TurnRequest, new_id
+from raven_kernel.turns import Injection, Origin, Reply, Rights, Turn, TurnRequest, new_id
 
 T = TypeVar("T")
 StrPath = str | os.PathLike[str]
@@ -143,9 +143,11 @@ class Raven:
         call = toolset.unwrap(ToolCall(f"call_{new_id()}", name, arguments))
         return (await self.tools.execute(call, toolset, turn)).text
 
-    async def deliver(self, actor: Actor, reply: Reply, turn: Turn) -> bool:
+    async def deliver(self, reply: Reply, turn: Turn) -> Reply:
         """Send a further reply of a turn, through `after_send` like its last one."""
-        return await self.delivery.send(actor, await runner.outbound(reply, turn), turn)
+        reply = await runner.outbound(reply, turn)
+        await self.delivery.send(turn.request.actor, reply, turn)
+        return reply
 
     def find(self, key: Service[T]) -> T | None:
         found: Any = self.services.get(key, self.defaults.get(key))
@@ -194,7 +196,7 @@ class Raven:
             log_warning(self.home, "A turn could not be dispatched", error, turn=request.id)
             return Turn(self, request).reply("", "failed", explain(error), "internal")
 
-    async def _run_turn(self, request: TurnRequest, take: Callable[[], list[TurnRequest]]) -> Reply:
+    async def _run_turn(self, request: TurnRequest, take: Callable[[], Injection | None]) -> Reply:
         return await runner.run_turn(Turn(self, request, take))
 
     def _require_running(self) -> None:

@@ -58,7 +58,9 @@ def suggest(name: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     names = sorted(known)
-    if nearest := get_close_matches(name.lower()[:100], names, n=1):
+    name = name.lower()[:100]
+    swapped = [each for each in names if sorted(each) == sorted(name)]
+    if nearest := swapped or get_close_matches(name, names, n=1):
         return f"Did you mean {nearest[0]!r}?"
     if not names:
         return "There are none."

@@ -80,9 +80,9 @@ class Loop:
 
     async def _iterate(self) -> Reply | None:
         turn = self.turn
-        for injected in turn.take_injections():
-            if (answer := await self._admit(injected)) is not None:
-                await turn.raven.deliver(injected.actor, turn.reply(answer), turn)
+        while injected := turn.take_injection():
+            if (answer := await self._admit(injected.request)) is not None:
+                injected.settle(await turn.raven.deliver(turn.reply(answer), turn))
 
         before = await self.hooks.phase("before_iteration", tools=self.toolset.tools, turn=turn)
         if reply := await self._obey(before):

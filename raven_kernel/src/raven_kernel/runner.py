@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
+from contextlib import suppress
 from dataclasses import replace
 
 from raven_kernel.errors import ConfigError, ModelError, RavenError, explain
@@ -21,10 +22,16 @@ async def run_turn(turn: Turn) -> Reply:
         reply = await turn.raven.hooks.first("run_turn", Reply, turn=turn) or await run_loop(turn)
         return await outbound(reply, turn)
 
-    reply = await _settle(work(), turn)
-    await turn.emit(TurnEnded(reply))
-    await turn.raven.delivery.send(turn.request.actor, reply, turn)
-    return reply
+    async def end(reply: Reply) -> Reply:
+        await turn.emit(TurnEnded(reply))
+        await turn.raven.delivery.send(turn.request.actor, reply, turn)
+        return reply
+
+    ending = asyncio.create_task(end(await _settle(work(), turn)))
+    # A stop that comes this late must not lose a finished reply.
+    with suppress(asyncio.CancelledError):
+        await asyncio.shield(ending)
+    return await ending
 
 
 async def run_command(command: SlashCommand, argument: str, turn: Turn) -> Reply:

@@ -96,7 +96,7 @@ def choose_providers(plugins: Sequence[Plugin], config: Config) -> Providers:
 
 
 def start_order(plugins: Sequence[Plugin], providers: Providers) -> list[Plugin]:
-    """Each plugin after those that it requires or can use."""
+    """The configured order, but each plugin after those that it requires or can use."""
     sources: dict[object, Plugin] = {plugin.name: plugin for plugin in plugins}
     sources.update(providers.items())
     graph = {
@@ -108,7 +108,13 @@ def start_order(plugins: Sequence[Plugin], providers: Providers) -> list[Plugin]
         for plugin in plugins
     }
     try:
-        return list(TopologicalSorter(graph).static_order())
+        (sorter := TopologicalSorter(graph)).prepare()
     except CycleError as cycle:
         circle = " -> ".join(plugin.name for plugin in cycle.args[1])
         raise ConfigError(f"These plugins wait for each other: {circle}. Turn one off.") from None
+    order: list[Plugin] = []
+    ready: list[Plugin] = []
+    while ready := sorted([*ready, *sorter.get_ready()], key=plugins.index):
+        order.append(ready.pop(0))
+        sorter.done(order[-1])
+    return order

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from raven_kernel.errors import RavenError
-from raven_kernel.turns import Busy, Origin, Reply, TurnRequest
+from raven_kernel.turns import Busy, Injection, Origin, Reply, TurnRequest
 
 MAX_WAITING = 1000
-Runner = Callable[[TurnRequest, Callable[[], list[TurnRequest]]], Awaitable[Reply]]
+Runner = Callable[[TurnRequest, Callable[[], Injection | None]], Awaitable[Reply]]
 
 
 @dataclass(eq=False)
@@ -107,16 +107,15 @@ class Spine:
             del self._lanes[session]
 
     async def _turn(self, ticket: Ticket, lane: Lane) -> Reply:
-        def take_injections() -> list[TurnRequest]:
+        def take_injection() -> Injection | None:
             """An injection waits in the queue, so one that is never taken is a later turn."""
-            taken = [each for each in lane.waiting if _may_join(each, ticket.request)]
-            for each in taken:
-                lane.waiting.remove(each)
-            ticket.riders += taken
-            return [each.request for each in taken]
+            if taken := next((e for e in lane.waiting if _may_join(e, ticket.request)), None):
+                lane.waiting.remove(taken)
+                ticket.riders.append(taken)
+            return taken
 
         async with self._user_pool if ticket.request.origin == Origin.USER else self._system_pool:
-            return await self._run(ticket.request, take_injections)
+            return await self._run(ticket.request, take_injection)
 
 
 def _may_join(ticket: Ticket, running: TurnRequest) -> bool:

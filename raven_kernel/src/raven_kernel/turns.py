@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from raven_kernel.events import Event
 from raven_kernel.messages import CallStatus, Image, Usage
@@ -100,6 +100,14 @@ class Reply:
     error_kind: str | None = None
 
 
+class Injection(Protocol):
+    """A message that joins a running turn. It shares that turn's reply, unless settled sooner."""
+
+    request: TurnRequest
+
+    def settle(self, reply: Reply) -> None: ...
+
+
 class Turn:
     """A running turn, as hooks and tools see it."""
 
@@ -107,12 +115,12 @@ class Turn:
         self,
         raven: "Raven",
         request: TurnRequest,
-        take_injections: Callable[[], list[TurnRequest]] = list,
+        take_injection: Callable[[], Injection | None] = lambda: None,
     ) -> None:
         self.raven = raven
         self.request = request
         self.workspace = request.workspace
-        self.take_injections = take_injections
+        self.take_injection = take_injection
         self.session = Session(request.session)
         self.iteration = 0
         self.usage = Usage()

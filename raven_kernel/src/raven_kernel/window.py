@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from raven_kernel.messages import Message
 from raven_kernel.text import shorten
@@ -21,6 +22,7 @@ class Window:
         self._view: list[Message] = []
         self._budget = 0
         self._images_hidden = 0
+        self._cut_last = False
         self.tokens = 0
         self.ceiling = sys.maxsize
 
@@ -32,7 +34,10 @@ class Window:
     def fit(self, messages: tuple[Message, ...], budget: int) -> tuple[Message, ...]:
         """`tokens` stays above the budget only if the current request alone is too large."""
         budget = min(budget, self.ceiling)
-        if budget != self._budget or messages[: len(self._seen)] != self._seen:
+        new = messages[len(self._seen) :]
+        # A cut for a request that got no answer is not kept: it may have been far too deep.
+        in_vain = self._cut_last and bool(new) and new[0].role != "assistant"
+        if in_vain or budget != self._budget or messages[: len(self._seen)] != self._seen:
             self._seen, self._view, self._budget, self.tokens = (), [], budget, 0
         for index, message in enumerate(messages[len(self._seen) :], len(self._seen)):
             if index < self._images_hidden and not _is_request(message, messages[-1].turn):
@@ -42,6 +47,7 @@ class Window:
                 self._shrink()
             self._view.append(message)
             self.tokens += message.tokens
+        self._cut_last = self.tokens > budget or (self._cut_last and messages == self._seen)
         self._shrink()
         self._seen = messages
         return tuple(self._view)
@@ -51,8 +57,12 @@ class Window:
             return
         target = int(self._budget * FILL_AFTER_A_CUT)
         self._rewrite_old(_without_images, target)
-        self._rewrite_old(_as_stub, target)
-        self._drop_old(target)
+        self._rewrite_old(partial(_as_stub, room=target), target)
+        # Huge new results give up what they take beyond half the window before any turn has to go.
+        newest = sum(self._view[index].tokens for index in self._newest_results())
+        excess = max(0, newest - self._budget // 2)
+        if self.tokens - excess > (self._budget if excess else target):
+            self._drop_old(target + excess)
         self._squeeze_newest()
 
     def _newest_step(self) -> int:
@@ -63,6 +73,10 @@ class Window:
             if self._view[index].role == "assistant":
                 return index
         return len(self._view)
+
+    def _newest_results(self) -> list[int]:
+        step = range(self._newest_step(), len(self._view))
+        return [index for index in step if self._view[index].role == "tool"]
 
     def _put(self, index: int, message: Message) -> None:
         if (saved := self._view[index].tokens - message.tokens) > 0:
@@ -78,8 +92,6 @@ class Window:
 
     def _drop_old(self, target: int) -> None:
         """Whole turns, then the current turn's older steps, so that no call loses its result."""
-        if self.tokens <= target:
-            return
         view, current, end = self._view, self._view[-1].turn, self._newest_step()
         kept, tokens, index = [DROPPED], self.tokens + DROPPED.tokens, 0
         while index < end:
@@ -102,7 +114,7 @@ class Window:
     def _squeeze_newest(self) -> None:
         """The newest results share what room is left. Small ones stay whole."""
         view = self._view
-        results = [i for i in range(self._newest_step(), len(view)) if view[i].role == "tool"]
+        results = self._newest_results()
         room = self._budget - self.tokens + sum(view[index].tokens for index in results)
         for done, index in enumerate(sorted(results, key=lambda index: view[index].tokens)):
             self._put(index, _within(view[index], room // (len(results) - done)))
@@ -119,11 +131,14 @@ def _without_images(message: Message) -> Message:
     return replace(message, images=(), text=f"{message.text}\n[image left out]".lstrip())
 
 
-def _as_stub(message: Message) -> Message:
+def _as_stub(message: Message, room: int) -> Message:
+    """For a tool's result, and for a text so long that it would push out all before it."""
     # Twice the size, so that a stub is never cut again and its count stays true.
-    if message.role != "tool" or len(message.text) <= 2 * STUB_CHARACTERS:
-        return message
-    return replace(message, text=shorten(message.text, STUB_CHARACTERS))
+    if len(message.text) > 2 * STUB_CHARACTERS and (
+        message.role == "tool" or message.tokens > room
+    ):
+        return replace(message, text=shorten(message.text, STUB_CHARACTERS))
+    return message
 
 
 def _within(result: Message, tokens: int) -> Message:

@@ -5,9 +5,9 @@ import sys
 from contextlib import suppress
 from typing import Any, TextIO
 
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import to_jsonable_python
 
-from raven_kernel import Event, Notice, Reply, ToolCall, ToolFinished, ToolStarted, Turn
+from raven_kernel import Event, Notice, RavenError, Reply, ToolCall, ToolFinished, ToolStarted, Turn
 from raven_terminal.streams import visible
 
 LINE = 160
@@ -37,19 +37,25 @@ class Screen:
 
     def answer(self, reply: Reply) -> None:
         if reply.text:
-            self.out.write(reply.text if reply.text.endswith("\n") else reply.text + "\n")
-            self.out.flush()
+            self._write(reply.text.removesuffix("\n"))
 
     def data(self, value: Any, indent: int | None = None) -> None:
-        self.out.write(to_json(value, indent=indent, fallback=str).decode() + "\n")
-        self.out.flush()
+        plain = to_jsonable_python(value, fallback=str)
+        self._write(json.dumps(plain, indent=indent, ensure_ascii=False))
+
+    def _write(self, line: str) -> None:
+        try:
+            print(line, file=self.out, flush=True)
+        except BrokenPipeError:
+            return  # a reader that has had enough, such as `head`
+        except OSError as error:
+            raise RavenError(f"Cannot write to stdout: {error.strerror}.") from None
 
 
 class EventLines(Screen):
     def watch(self, event: Event, turn: Turn | None) -> None:
         fields = to_jsonable_python(event, fallback=str)
-        with suppress(BrokenPipeError):
-            self.data({"type": event.type, "trace": turn and turn.request.id, **fields})
+        self.data({"type": event.type, "trace": turn and turn.request.id, **fields})
 
     def answer(self, reply: Reply) -> None:
         """It was in the last event."""

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 # Control codes, and the marks that reorder text, could make a terminal show what is not there.
@@ -17,19 +17,14 @@ def visible(text: str) -> str:
 
 @contextmanager
 def reserved_stdout() -> Iterator[TextIO]:
-    """The real stdout. Whatever a plugin, a library or a child prints goes to stderr meanwhile."""
+    """The real stdout. Whatever a plugin, a library or a child prints now goes to stderr."""
     sys.stdout.flush()
-    real = os.dup(1)
+    out = open(os.dup(1), "w", encoding="utf-8", errors="replace", newline="")  # noqa: SIM115
+    # Never undone: an abandoned thread or an exit handler may still print.
     os.dup2(2, 1)
+    sys.stdout = sys.stderr
     try:
-        # A reader that has had enough, such as `head`, is no error.
-        with (
-            suppress(BrokenPipeError),
-            open(os.dup(real), "w", encoding="utf-8", errors="replace", newline="") as out,
-            redirect_stdout(sys.stderr),
-        ):
-            yield out
+        yield out
     finally:
-        sys.stdout.flush()
-        os.dup2(real, 1)
-        os.close(real)
+        with suppress(OSError):  # each write was flushed, and its failure dealt with
+            out.close()

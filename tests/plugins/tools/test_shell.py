@@ -1,0 +1,133 @@
+import json
+import os
+import sys
+import tracemalloc
+
+import pytest
+
+from raven_kernel import APPROVER, EXECUTOR, Completed
+from raven_kernel.testing import ScriptedModel, call, say
+from support.checks import exists, until, wait_for
+from support.endpoint import says, uses
+from support.plugins import Person
+
+FULL = {"mode": "full"}
+# One child in the shell's group, one in a session of its own, and one that ignores SIGTERM.
+FAMILY = (
+    "sleep 60 & echo $! >> pids; "
+    f'{sys.executable} -c \'import os, time; os.setsid(); open("left", "w"); time.sleep(60)\' & '
+    "echo $! >> pids; (trap '' TERM; sleep 60) & echo $! >> pids; echo $$ >> pids; "
+    "until [ -e left ]; do sleep 0.01; done; touch ready"
+)
+
+
+@pytest.fixture
+async def run(make_raven):
+    async with make_raven(settings=FULL) as raven:
+        yield lambda command, **more: raven.call_tool("exec", command=command, **more)
+
+
+def survivors(workspace):
+    pids = [int(pid) for pid in (workspace / "pids").read_text().split()]
+    assert len(pids) == 4
+    return list(filter(exists, pids))
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("echo out; echo err >&2; basename $PWD", "out\nerr\nwork\n"),
+        ("cat", "(no output)"),
+        ("echo oops; exit 3", "oops\n[exit code 3]"),
+        ("kill -9 $$", "[exit code 137]"),
+        (r"printf 'caf\xe9 \xff 中'", r"caf\xe9 \xff 中"),
+        ("yes | head -1", "y\n"),
+    ],
+)
+async def test_what_the_model_gets(run, command, expected):
+    assert await run(command) == expected
+
+
+@pytest.mark.parametrize("arguments", [{"timeout": 0}, {"timeout": 120_000}])
+async def test_a_senseless_time_limit_is_explained(run, arguments):
+    assert "in seconds" in await run("true", **arguments)
+
+
+async def test_a_command_past_its_limit_is_ended_with_its_children(run, workspace):
+    result = await run(f"{FAMILY}; echo so far; sleep 60", timeout=3)
+    assert (result, survivors(workspace)) == ("so far\n[timed out after 3 s]", [])
+
+
+async def test_background_jobs_end_with_their_command(run, workspace):
+    assert (await run(f"{FAMILY}; echo done"), survivors(workspace)) == ("done\n", [])
+
+
+async def test_stop_ends_the_command_and_the_conversation_goes_on(make_raven, workspace):
+    model = ScriptedModel(call("exec", command=f"{FAMILY}; sleep 60"), say("ok"))
+    async with make_raven(model, settings=FULL) as raven:
+        turn = raven.submit(raven.request("do it", session="s"))
+        await until((workspace / "ready").exists)
+        assert (await raven.run("/stop", session="s")).text == "Stopped."
+        assert ((await turn).status, survivors(workspace)) == ("cancelled", [])
+        await raven.run("continue", session="s")
+    asked, _, result, again = model.requests[1].messages
+    assert (asked.text, result.status, again.text) == ("do it", "cancelled", "continue")
+
+
+def test_no_child_outlives_a_killed_raven(cli, endpoint, workspace):
+    endpoint.will(uses("exec", command=f"{FAMILY}; sleep 60"))
+    with cli.start("run", "--mode", "full", "x") as process:
+        wait_for((workspace / "ready").exists)
+        process.kill()
+    assert wait_for(lambda: survivors(workspace) == [])
+
+
+async def test_200_megabytes_of_output_stay_out_of_memory_and_the_request(run):
+    tracemalloc.start()
+    result = await run("echo first; yes | head -c 200000000; echo last")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert result.startswith("first\n")
+    assert "last\n\n[The command printed 200000011 bytes" in result
+    assert len(result) < 31_000
+    assert peak < 40_000_000
+
+
+async def test_no_secret_is_in_a_commands_environment_unless_named(make_raven, monkeypatch):
+    secrets = ["OPENAI_API_KEY", "RAVEN_API_KEY", "GITHUB_TOKEN", "DATABASE_URL", "ODD", "LC_TOKEN"]
+    for name in secrets:
+        monkeypatch.setenv(name, "hush")
+    monkeypatch.setenv("https_proxy", "http://me:hush@127.0.0.1:1")
+    monkeypatch.setenv("NAMED", "shared")
+    async with make_raven(settings={**FULL, "plugins.shell.pass_env": ["NAMED"]}) as raven:
+        printed = await raven.call_tool("exec", command="env")
+    assert "hush" not in printed
+    assert {"NAMED=shared", f"PATH={os.environ['PATH']}"} <= set(printed.splitlines())
+
+
+def test_with_nobody_to_ask_a_command_does_not_run_and_the_exit_status_is_3(
+    cli, endpoint, workspace
+):
+    endpoint.will(uses("exec", command="touch marker"), says("I could not."))
+    done = cli("run", "--json", "x")
+    assert (done.returncode, (workspace / "marker").exists()) == (3, False)
+    assert json.loads(done.stdout)["tool_calls"] == [{"name": "exec", "status": "denied"}]
+    assert "nobody is there" in endpoint.requests[1].results[0]
+    assert "--mode full" in done.stderr
+
+
+async def test_an_approved_command_runs(make_raven):
+    async with make_raven(services={APPROVER: (person := Person(True))}) as raven:
+        assert await raven.call_tool("exec", command="echo hi") == "hi\n"
+    assert person.asked == [("exec", "Commands run with no sandbox.")]
+
+
+async def test_a_sandboxed_executor_needs_no_approval(make_raven):
+    class Boxed:
+        sandboxed = True
+
+        async def run(self, command, **how):
+            return Completed(f"boxed {command}", 0)
+
+    async with make_raven(services={EXECUTOR: Boxed()}) as raven:
+        assert await raven.call_tool("exec", command="ls") == "boxed ls"
