@@ -5,7 +5,7 @@ from raven_kernel.arguments import parse_call
 from raven_kernel.config import default_home
 from raven_kernel.decisions import Ask, Decision, Deny
 from raven_kernel.delivery import Outlet, StreamingOutlet
-from raven_kernel.errors import ConfigError, ErrorKind, ModelError, RavenError, ToolError
+from raven_kernel.errors import ConfigError, ErrorKind, ModelError, RavenError, ToolError, suggest
 from raven_kernel.events import (
     Event,
     MessageAdded,
@@ -111,6 +111,7 @@ __all__ = [
     "open_private",
     "parse_call",
     "shorten",
+    "suggest",
     "tool",
     "well_formed",
 ]
