@@ -1,6 +1,8 @@
 """The root command. Subcommands come from `raven.commands`, each imported when it is called."""
 
 import asyncio
+import atexit
+import gc
 import json
 import sys
 from contextlib import redirect_stdout
@@ -56,6 +58,11 @@ def _broken(name: str, error: Exception) -> click.Command:
 @click.version_option(package_name="raven-kernel", prog_name="raven")
 def main() -> None:
     """An AI agent made of plugins. Try: raven run "What is in this folder?" """
+    # Most objects are made by imports and live to the end. Looking among them for garbage, while
+    # starting and again at exit, took a fifth of a one-shot.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 @main.group()
