@@ -118,7 +118,7 @@ def test_a_step_encodes_only_what_is_new():
         sizes.clear()
         history += (Message("assistant", str(number)), Message("tool", "result"))
         pieces = encode_history(ModelRequest(model=MODEL, messages=history, memo=memo), encode)
-    assert (len(pieces), sizes) == (101, [2, 2])
+    assert (b",".join(pieces).count(b"text"), sizes) == (101, [2, 2])
 
 
 parts = st.one_of(

@@ -1,9 +1,8 @@
 """Which address and key litellm is given. Left alone, it sends any key to any address."""
 
 import os
-from difflib import get_close_matches
 
-from raven_kernel import ConfigError, Model
+from raven_kernel import ConfigError, Model, suggest
 from raven_litellm.library import NO_KEY, VENDORS, litellm
 from raven_litellm.routes import route_of
 
@@ -47,10 +46,9 @@ def _usual_address(route: str) -> str | None:
 
 def _check_vendor(vendor: str, model: Model) -> None:
     if vendor not in VENDORS:
-        nearest = get_close_matches(vendor.lower()[:100], [*VENDORS, "local", "litellm"], n=1)
-        hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+        hint = suggest(vendor, [*VENDORS, "local", "litellm"])
         raise ConfigError(
-            f"The model {model.model} names no provider that is known.{hint} "
+            f"The model {model.model} names no provider that is known. {hint} "
             "A model on a compatible server is openai/MODEL, with base_url."
         )
     if vendor in INTERACTIVE:

@@ -4,17 +4,18 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from hashlib import sha256
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from pydantic_core import to_json
 
 from raven_kernel import Image, Json, Message, Model, ModelRequest, well_formed
 
 EncodeStep = Callable[[Sequence[Message], Model], list[Json]]
+LOOSE, BLOCK = 32, 32_768
 
 
 def encode_history(request: ModelRequest, encode: EncodeStep) -> list[bytes]:
-    """The request's messages, as pieces of a JSON array.
+    """The request's messages, as pieces of a JSON array, to be joined by commas.
 
     `encode` gets one step at a time: an assistant message with all that follows it before the next
     one. The first step is what precedes any assistant message.
@@ -28,6 +29,9 @@ def encode_history(request: ModelRequest, encode: EncodeStep) -> list[bytes]:
     starts = [len(done), *(index for index in later if messages[index].role == "assistant")]
     steps = (encode(messages[start:end], model) for start, end in pairwise(starts))
     pieces += [to_json(item) for step in steps for item in step]
+    # Joining many small pieces is slow, so every so often they become one.
+    if len(loose := list(takewhile(lambda piece: len(piece) < BLOCK, reversed(pieces)))) > LOOSE:
+        pieces[-len(loose) :] = [b",".join(reversed(loose))]
     request.memo[encode, model.identity] = messages[: starts[-1]], pieces
     # The last step is not kept, since more messages may join it.
     return [*pieces, *map(to_json, encode(messages[starts[-1] :], model))]
@@ -41,9 +45,12 @@ def encode_body(fields: Json, arrays: Mapping[str, Iterable[bytes]]) -> bytes:
     """A JSON object of the fields, then the arrays from their pieces. Empty ones are left out."""
     parts = [to_json({name: value for name, value in fields.items() if value is not None})[:-1]]
     for name, pieces in arrays.items():
-        if joined := b",".join(pieces):
-            parts += [b",", to_json(name), b":[", joined, b"]"]
-    return b"".join([*parts, b"}"])
+        if items := list(pieces):
+            items[0] = b"%b:[%b" % (to_json(name), items[0])
+            items[-1] += b"]"
+            parts += items
+    parts[-1] += b"}"
+    return b",".join(parts)
 
 
 def fit_id(call_id: str, valid: str) -> str:

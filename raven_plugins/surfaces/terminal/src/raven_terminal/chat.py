@@ -14,7 +14,7 @@ from raven_terminal.oneshot import explain_ending, run_until_stopped
 from raven_terminal.prompt import Prompt
 from raven_terminal.screen import Screen
 
-GREETING = "Ctrl-C stops a turn, Ctrl-D leaves, Alt-Enter starts a new line, /help lists commands."
+GREETING = "Ctrl-C stops a turn, Ctrl-D leaves, Alt-Enter adds a line, /help lists more."
 
 
 async def chat(raven: Raven, screen: Screen, session: str | None, attached: Prompt) -> int:

@@ -1,12 +1,15 @@
 """Output for a person at a terminal: the answer as Markdown, while it streams."""
 
+import asyncio
 import time
+from itertools import chain
 from typing import TextIO
 
 from markdown_it import MarkdownIt
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.live import Live
 from rich.markdown import Markdown
+from rich.segment import Segment, Segments
 from rich.spinner import Spinner
 
 from raven_kernel import (
@@ -37,7 +40,6 @@ class MarkdownScreen(Screen):
         self._spinner = Spinner("dots", style="dim")
         self._draft = ""
         self._streamed = ""
-        self._settled_at = 0.0
 
     def watch(self, event: Event, turn: Turn | None) -> None:
         match event:
@@ -51,7 +53,6 @@ class MarkdownScreen(Screen):
                 self._draft += text
                 self._streamed += text
                 self._animate()
-                self._settle()
             case MessageAdded() | TurnEnded():
                 self.pause()
         super().watch(event, turn)
@@ -85,11 +86,22 @@ class MarkdownScreen(Screen):
                 self,
                 console=self._console,
                 transient=True,
-                refresh_per_second=FRAMES_A_SECOND,
+                auto_refresh=False,
                 redirect_stdout=False,
                 redirect_stderr=False,
             )
             self._live.start()
+            self._draw(self._live)
+
+    def _draw(self, live: Live) -> None:
+        """On the event loop: Live's own thread races with printing, and erases finished lines."""
+        if live is self._live:
+            began = time.monotonic()
+            self._settle()
+            live.refresh()
+            # A long block is drawn less often, so that drawing never starves the stream.
+            pause = max(1 / FRAMES_A_SECOND, 4 * (time.monotonic() - began))
+            asyncio.get_running_loop().call_later(pause, self._draw, live)
 
     def _stop(self) -> None:
         if self._live:
@@ -97,8 +109,6 @@ class MarkdownScreen(Screen):
             self._live = None
 
     def _settle(self) -> None:
-        if time.monotonic() - self._settled_at < 1 / FRAMES_A_SECOND:
-            return
         # Whole lines only: half of one may look like the start of another block.
         lines = self._draft.replace("\r\n", "\n").split("\n")
         tokens = PARSER.parse(visible("\n".join(lines[:-1])))
@@ -106,11 +116,18 @@ class MarkdownScreen(Screen):
         if len(starts) > 1:
             self._draft = "\n".join(lines[starts[-1] :])
             self._print("\n".join(lines[: starts[-1]]))
-        self._settled_at = time.monotonic()
 
     def _print(self, text: str) -> None:
         if text.strip():
-            self._console.print(_markdown(text), "", sep="\n")
+            lines = self._console.render_lines(_markdown(text), pad=False, new_lines=True)
+            # Lists and tables bring blank lines of their own.
+            shown = [index for index, line in enumerate(lines) if _shows(line)]
+            block = lines[shown[0] : shown[-1] + 1] if shown else []
+            self._console.print(Segments([*chain.from_iterable(block), Segment.line()]))
+
+
+def _shows(line: list[Segment]) -> bool:
+    return any(each.text.strip() or (each.style and each.style.bgcolor) for each in line)
 
 
 def _markdown(text: str) -> Markdown:
