@@ -326,9 +326,40 @@ async def test_a_broken_watcher_is_reported_once_a_turn(make_raven, notices):
 
 async def test_slash_commands_reach_no_model_and_a_path_is_no_command(make_raven):
     def register_slash_commands():
-        return [SlashCommand("shout", "repeat loudly", lambda argument, turn: argument.upper())]
+        return [
+            SlashCommand("shout", "repeat loudly", lambda argument, turn: argument.upper(), True)
+        ]
 
-    async with make_raven(ScriptedModel(say("a file")), hooks(register_slash_commands)) as raven:
+    async with make_raven(
+        ScriptedModel(*[say("a file")] * 2), hooks(register_slash_commands)
+    ) as raven:
         assert (await raven.run("/shout a b")).text == "A B"
         assert "/shout: repeat loudly" in (await raven.run("/help")).text
         assert (await raven.run("/etc/hosts is what?")).text == "a file"
+        assert (await raven.run("/help me find it")).text == "a file"
+
+
+async def test_a_reply_that_its_censor_could_not_see_is_withheld(make_raven):
+    def after_send(text):
+        raise OSError("broken")
+
+    censor = plugin("censor", after_send, holds_stream=True)
+    async with make_raven(ScriptedModel(say("a secret")), censor) as raven:
+        reply = await raven.run("x")
+    assert (reply.status, reply.text, "withheld" in reply.error) == ("failed", "", True)
+
+
+async def test_a_message_that_a_hook_appends_does_not_displace_the_request(make_raven):
+    def before_model_call(request):
+        return replace(request, messages=(*request.messages, Message("user", "Reminder")))
+
+    model = ScriptedModel(*(call("echo", text=f"{n} " * 200) for n in range(40)), say("done"))
+    plugin = hooks(before_model_call, tools=[echo])
+    async with make_raven(model, plugin, settings={"context_window": 6000}) as raven:
+        await raven.run("the request")
+    assert len(model.requests[-1].messages) < 40
+    for request in model.requests:
+        assert ("the request" in transcript(request), request.messages[-1].text) == (
+            True,
+            "Reminder",
+        )

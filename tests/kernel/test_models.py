@@ -141,7 +141,7 @@ async def test_huge_results_fit_and_say_what_is_missing(make_raven, endpoint, si
     for result in request.results:
         assert result.startswith(f"START{sign * 1000}")
         assert "characters left out" in result
-        assert "END\n[The whole output is in" in result
+        assert "END\n[The full result is in" in result
     assert "remember the kiwi" in json.dumps(request.messages)
 
 
@@ -199,6 +199,16 @@ async def test_a_refused_attachment_fails_its_turn_and_not_the_session(make_rave
         ).error_kind == "image"
     async with make_raven(model) as raven:
         assert (await raven.run("never mind", session="s")).text == "ok"
+
+
+async def test_instructions_that_crowd_the_window_are_pointed_out(make_raven, workspace, notices):
+    (workspace / "AGENTS.md").write_text("Be brief. " * 1900)
+    model = ScriptedModel(say("noted"), say("ok"))
+    async with make_raven(model, settings={"context_window": 8192}) as raven:
+        await raven.run("remember the kiwi", session="s")
+        await raven.run("what fruit?", session="s")
+    assert "kiwi" in transcript(model.requests[1])
+    assert notices().count("Shorten AGENTS.md") == 1
 
 
 def test_no_model_and_an_unknown_provider_are_configuration_errors(cli):

@@ -119,9 +119,15 @@ def test_a_broken_plugin_is_named_and_the_others_work(cli, endpoint, write):
     }
 
 
-async def test_tools_are_refused_while_a_required_plugin_is_failed(make_raven, write):
-    write("plugins/guard.py", "import missing_module")
-    write("config.toml", "[plugins.guard]\nrequired = true")
+@pytest.mark.parametrize(
+    ("source", "table"),
+    [("import missing_module", "required = true"), ("required = True\nclass Settings: ...", "")],
+)
+async def test_tools_are_refused_while_a_required_plugin_is_failed(
+    make_raven, write, source, table
+):
+    write("plugins/guard.py", source)
+    write("config.toml", f"[plugins.guard]\n{table}")
     async with make_raven(None, toolbox(ping), only=["toolbox"]) as raven:
         assert "required plugin guard failed" in await raven.call_tool("ping")
 

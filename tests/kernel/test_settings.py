@@ -49,6 +49,7 @@ async def mine(**options):
         ('[[fallbacks]]\nmodel = "a/b"\napikey = "x"', "fallbacks[0].apikey: unknown key. Did"),
         ('[[fallbacks]]\napi_key = "x"', "fallbacks[0].model: this setting is required"),
         ("[plugins.shel]", "plugins.shel: no plugin 'shel' is installed. Did you mean 'shell'?"),
+        ("[plugins.shel]\nenabled = false", "Did you mean 'shell'?"),
         ("[plugins.shell]\nenabeld = false", "Did you mean 'enabled'?"),
         ('[plugins.shell]\nenabled = "no"', "plugins.shell.enabled: must be a valid boolean"),
         ("[plugins.direct]\nx = 1", "plugins.direct.x: unknown key"),
@@ -145,6 +146,15 @@ def test_a_key_does_not_follow_a_change_of_vendor(write):
     write("config.toml", 'model = "openai/a"\napi_key = "sk-for-openai"')
     assert Raven(model="openai/b").settings.api_key.get_secret_value() == "sk-for-openai"
     assert Raven(model="anthropic/b").settings.api_key is None
+    assert Raven(settings={"base_url": "http://127.0.0.1:1"}).settings.api_key is None
+    write("config.toml", 'model = "openai/a"\nbase_url = "http://127.0.0.1:1"\napi_key = "mine"')
+    assert Raven(model="anthropic/b").settings.api_key.get_secret_value() == "mine"
+
+
+async def test_a_plugin_that_is_turned_off_need_not_be_installed(write):
+    write("config.toml", "[plugins.uninstalled]\nenabled = false")
+    async with Raven() as raven:
+        assert "uninstalled" not in raven.plugins
 
 
 async def test_a_plugin_that_is_off_may_name_an_unset_variable(write):

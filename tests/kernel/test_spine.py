@@ -14,6 +14,7 @@ from raven_kernel import (
     Origin,
     RavenError,
     Rights,
+    Turn,
     TurnRequest,
     tool,
 )
@@ -262,3 +263,64 @@ async def test_any_mix_of_messages_and_stops_is_answered_and_leaves_valid_histor
             await raven.run("last", session=request.session)
             heard = said(model.requests[-1]).count(request.text)
             assert heard == 1 or (heard, reply.status) == (0, "cancelled")
+
+
+@pytest.mark.parametrize("manner", ["swallows", "is timing out"])
+async def test_a_stop_holds_whatever_the_running_tool_does(make_raven, manner):
+    reached = asyncio.Event()
+
+    @tool(seconds=0.01 if manner == "is timing out" else 60)
+    async def stubborn() -> None:
+        """Hang."""
+        if manner == "swallows":
+            reached.set()
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            if not reached.is_set():
+                reached.set()
+                await asyncio.Event().wait()
+
+    model = ScriptedModel([call("stubborn"), call("write_file", path="a", content="")], say("done"))
+    async with make_raven(model, toolbox(stubborn)) as raven:
+        turn = raven.submit(raven.request("x", session="s"))
+        await reached.wait()
+        await raven.stop("s")
+        assert ((await turn).status, list(raven.workspace.iterdir())) == ("cancelled", [])
+
+
+async def test_an_interruption_loses_no_message_that_waits_for_a_slot(make_raven):
+    model = ScriptedModel(held := Held(say("other")), say("one"), say("two"))
+    async with make_raven(model, settings={"limits.user_turns": 1}) as raven:
+        raven.submit(raven.request("busy"))
+        raven.submit(raven.request("book a table", session="s"))
+        await held.reached.wait()
+        second = raven.submit(raven.request("for four", session="s", busy=Busy.INTERRUPT))
+        await asyncio.sleep(0)
+        held.go.set()
+        await second
+    assert said(model.requests[-1]) == ["book a table", "one", "for four"]
+
+
+async def test_a_turn_can_wait_for_its_child_when_the_pool_is_full(make_raven):
+    @tool
+    async def delegate(turn: Turn) -> str:
+        """Delegate."""
+        return (await turn.raven.run("sub", origin=Origin.SUBAGENT, parent=turn.request.id)).text
+
+    model = ScriptedModel(call("delegate"), say("child"), say("{result}"))
+    async with make_raven(model, toolbox(delegate), settings={"limits.system_turns": 1}) as raven:
+        assert (await raven.run("x", origin=Origin.CRON)).text == "child"
+
+
+async def test_an_injection_submitted_again_is_not_run_again(make_raven):
+    model = ScriptedModel(held := Held(call("ping")), say("both"))
+    async with make_raven(model, toolbox(ping)) as raven:
+        raven.submit(raven.request("a", session="s"))
+        await held.reached.wait()
+        second = raven.submit(request := raven.request("b", session="s", busy=Busy.INJECT))
+        await asyncio.sleep(0)
+        held.go.set()
+        await second
+    async with make_raven(ScriptedModel()) as raven:
+        assert (await raven.submit(request)).text == "both"

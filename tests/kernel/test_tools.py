@@ -10,7 +10,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, Field
 
-from raven_kernel import APPROVER, Ask, Deny, Rights, Tool, ToolError, Turn, tool
+from raven_kernel import APPROVER, Ask, Deny, Image, Rights, Tool, ToolError, ToolResult, Turn, tool
 from raven_kernel.testing import ScriptedModel, call, say
 from support.plugins import Person, hooks, plugin, results, toolbox
 
@@ -126,7 +126,8 @@ async def test_bad_arguments_reach_no_gate_and_good_ones_reach_it_as_the_tool_re
         )
         assert "Did you mean 'count'?" in await raven.call_tool("change", cuont=1)
         assert await raven.call_tool("change", count="5") == "changed"
-    assert judged == [{"count": 5}]
+        await raven.call_tool("change")
+    assert judged == [{"count": 5}, {"count": 0}]
 
 
 @pytest.mark.parametrize(
@@ -218,6 +219,27 @@ async def test_whatever_a_tool_raises_is_only_its_result(make_raven, error, expe
 
     async with make_raven(None, toolbox(fail)) as raven:
         assert await raven.call_tool("fail") == expected
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ToolResult(None),
+        lambda: ToolResult("x", status="failed"),
+        lambda: ToolResult("x", images=[b"raw"]),
+        lambda: Image("image/png", b"raw"),
+    ],
+)
+async def test_a_malformed_result_is_only_that_calls_error(make_raven, make):
+    @tool(read_only=True)
+    def slip() -> object:
+        """Slip."""
+        return make()
+
+    model = ScriptedModel([call("slip"), call("look")], say("done"))
+    async with make_raven(model, toolbox(slip, look)) as raven:
+        assert (await raven.run("x")).text == "done"
+    assert [text[:16] for text in results(model.requests[1])] == ["Error: TypeError", "seen"]
 
 
 async def test_long_output_is_bounded_and_kept_whole_in_a_private_file(make_raven):

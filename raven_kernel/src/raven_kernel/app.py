@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -24,7 +24,7 @@ from raven_kernel.services import CLOCK, SESSIONS, Clock, Service
 from raven_kernel.session import MemoryStore
 from raven_kernel.spine import Spine
 from raven_kernel.text import well_formed
-from raven_kernel.turns import Injection, Origin, Reply, Rights, Turn, TurnRequest, new_id
+from raven_kernel.turns import Control, Origin, Reply, Rights, Turn, TurnRequest, new_id
 
 T = TypeVar("T")
 StrPath = str | os.PathLike[str]
@@ -61,14 +61,16 @@ class Raven:
         services: Mapping[Service[Any], object] | None = None,
         listener: Listener | None = None,
     ) -> None:
-        self.home = Path(home).expanduser().resolve() if home else default_home()
+        self.home = Path(os.path.expanduser(home)).resolve() if home else default_home()
         self.workspace = _folder(workspace or ".")
         self.models = Models(self)
         if isinstance(model, Provider):
             self.models.providers[model.name] = model
             model = model.default_model() or f"{model.name}/default"
         overrides = {**(settings or {}), **({"model": model} if model else {})}
-        self.config = Config(self.home, Path(config).expanduser() if config else None, overrides)
+        self.config = Config(
+            self.home, Path(os.path.expanduser(config)) if config else None, overrides
+        )
         self.settings = self.config.settings
         limits = self.settings.limits
 
@@ -187,7 +189,8 @@ class Raven:
     async def _dispatch(self, request: TurnRequest) -> Reply:
         if request.origin == Origin.USER and request.text.startswith("/"):
             name, *argument = request.text.split(maxsplit=1)
-            if command := self.slash_commands.get(name[1:]):
+            command = self.slash_commands.get(name[1:])
+            if command and (command.takes_text or not argument):
                 return await runner.run_command(command, "".join(argument), Turn(self, request))
         try:
             reply = await self.hooks.first("dispatch_turn", Reply, request=request, raven=self)
@@ -196,8 +199,8 @@ class Raven:
             log_warning(self.home, "A turn could not be dispatched", error, turn=request.id)
             return Turn(self, request).reply("", "failed", explain(error), "internal")
 
-    async def _run_turn(self, request: TurnRequest, take: Callable[[], Injection | None]) -> Reply:
-        return await runner.run_turn(Turn(self, request, take))
+    async def _run_turn(self, request: TurnRequest, control: Control) -> Reply:
+        return await runner.run_turn(Turn(self, request, control))
 
     def _require_running(self) -> None:
         if self._stack is None:
@@ -207,6 +210,7 @@ class Raven:
 
 
 def _folder(path: StrPath) -> Path:
-    if not os.path.isdir(folder := os.path.expanduser(path)):
-        raise ConfigError(f"The workspace {folder} is not a folder.")
-    return Path(folder).resolve()
+    with suppress(OSError):  # the current folder may have been deleted
+        if (folder := Path(os.path.expanduser(path)).resolve()).is_dir():
+            return folder
+    raise ConfigError(f"The workspace {os.fspath(path)} is not a folder.")

@@ -19,7 +19,7 @@ SWITCHES = tuple(Switches.model_fields)
 
 
 def default_home() -> Path:
-    return Path(os.environ.get("RAVEN_HOME") or "~/.raven").expanduser().resolve()
+    return Path(os.path.expanduser(os.environ.get("RAVEN_HOME") or "~/.raven")).resolve()
 
 
 class Config:
@@ -67,11 +67,7 @@ class Config:
         return f"{source}: {name[1:]}"
 
     def _override(self, layer: Mapping[str, tuple[str, Any]]) -> None:
-        if "model" in layer and not self._tree.get("base_url") and "base_url" not in layer:
-            # A key that was set for one vendor's model must not be sent to another vendor.
-            old, new = str(self._tree.get("model", "")), str(layer["model"][1])
-            if old and old.partition("/")[0] != new.partition("/")[0]:
-                self._tree.pop("api_key", None)
+        meant_for = self._destination()
         for dotted, (source, value) in layer.items():
             *parents, last = path = _split(dotted)
             table = self._tree
@@ -83,6 +79,13 @@ class Config:
                     raise ConfigError(f"{source}: {dotted}: {key} is not a table.")
             table[last] = Untyped(value) if isinstance(value, str) else deepcopy(value)
             self._sources[path] = source
+        # A key that was set for one vendor or address must not be sent to another.
+        if meant_for and meant_for != self._destination() and "api_key" not in layer:
+            self._tree.pop("api_key", None)
+
+    def _destination(self) -> str:
+        address = str(self._tree.get("base_url", "")).rstrip("/")
+        return address or str(self._tree.get("model", "")).partition("/")[0]
 
 
 def _split(dotted: str) -> tuple[str, ...]:

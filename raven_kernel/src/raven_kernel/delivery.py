@@ -30,12 +30,8 @@ class Delivery:
     async def show(self, event: Event, turn: Turn) -> None:
         actor = turn.request.actor
         show = getattr(self.outlets.get(actor.channel), "show", None)
-        if (
-            show
-            and self not in turn.stalled_hooks
-            and not await self._try(show, actor, event, turn)
-        ):
-            turn.stalled_hooks.add(self)
+        if show and self not in turn.given_up and not await self._try(show, actor, event, turn):
+            turn.given_up.add(self)
 
     async def send(self, actor: Actor, reply: Reply, turn: Turn | None = None) -> bool:
         """Whether the actor's channel took the reply."""

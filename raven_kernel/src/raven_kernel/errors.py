@@ -1,6 +1,6 @@
 """Errors whose message is meant for a person, or for the model."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 ErrorKind = Literal[
@@ -53,15 +53,19 @@ def explain(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that gives the nearest right name, or else the choices."""
+def nearest(name: str, known: Collection[str], likeness: float = 0.6) -> str | None:
     from difflib import get_close_matches
 
-    names = sorted(known)
     name = name.lower()[:100]
-    swapped = [each for each in names if sorted(each) == sorted(name)]
-    if nearest := swapped or get_close_matches(name, names, n=1):
-        return f"Did you mean {nearest[0]!r}?"
+    swapped = [each for each in known if sorted(each) == sorted(name)]
+    return next(iter(swapped or get_close_matches(name, known, 1, likeness)), None)
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that gives the nearest right name, or else the choices."""
+    names = sorted(known)
+    if near := nearest(name, names):
+        return f"Did you mean {near!r}?"
     if not names:
         return "There are none."
     return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."

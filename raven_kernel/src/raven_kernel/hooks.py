@@ -185,7 +185,7 @@ class Hooks:
 
     async def _try(self, each: Implementation, arguments: Mapping[str, Any], expected: Any) -> Any:
         turn: Turn | None = arguments.get("turn")
-        if turn and each in turn.stalled_hooks:
+        if turn and each in turn.given_up:
             return None
         try:
             return await self._call(each, arguments, expected)
@@ -193,11 +193,16 @@ class Hooks:
             # A stuck hook would cost its whole limit again at each step, and a broken watcher
             # would be reported for each streamed word.
             if turn and (isinstance(error, Overrun) or each.hook.startswith("on_")):
-                turn.stalled_hooks.add(each)
+                turn.given_up.add(each)
             await self._skip(each, error, turn)
             return None
 
     async def _skip(self, each: Implementation, error: Exception, turn: Turn | None) -> None:
+        if each.hook == "after_send" and getattr(each.plugin.module, "holds_stream", False):
+            raise RavenError(
+                f"The reply is withheld: {each.plugin.name} must see it first, and failed "
+                f"({explain(error)})."
+            ) from error
         await self._report(each.plugin.name, f"{each.hook} was skipped", error, turn)
 
     async def _call(self, each: Implementation, arguments: Mapping[str, Any], expected: Any) -> Any:
@@ -231,7 +236,7 @@ def _changes(phase: str, result: Decision | str) -> dict[str, Any]:
         if name == "tools" and not (
             isinstance(value, Sequence) and all(isinstance(tool, Tool) for tool in value)
         ):
-            raise RavenError("its tools must be a list of Tool objects")
+            raise RavenError("its tools must be a list of Tools; a @tool function has .build()")
     return changes
 
 

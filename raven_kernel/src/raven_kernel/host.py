@@ -69,6 +69,7 @@ class Host:
     def _load(self, plugin: Plugin) -> None:
         try:
             plugin.module = plugin.load()
+            plugin.required = bool(getattr(plugin.module, "required", False))
             _check_declarations(plugin)
             for namespace in plugin.declared("hookspecs"):
                 self._raven.hooks.add_specs(namespace)
@@ -84,24 +85,10 @@ class Host:
     async def _start(self, plugin: Plugin, providers: Providers, stack: AsyncExitStack) -> None:
         """All of a plugin's contributions take effect, or none."""
         raven = self._raven
-        won = [key for key, provider in providers.items() if provider is plugin]
         try:
             async with AsyncExitStack() as own:
                 self._check_needs(plugin)
-                # A plugin that was outbid for all its services need not open them.
-                if won or not plugin.provides:
-                    for offered in await self._register("services", plugin, own):
-                        _lend(
-                            own,
-                            raven.services,
-                            {
-                                k: v
-                                for k, v in offered.items()
-                                if k in won and k not in raven.services
-                            },
-                        )
-                if missing := [key.name for key in won if key not in raven.services]:
-                    raise RavenError(f"register_services gave nothing for {', '.join(missing)}.")
+                await self._add_services(plugin, providers, own)
                 for offered in await self._register("providers", plugin, own):
                     _lend(own, raven.models.providers, {each.name: each for each in offered})
                 for offered in await self._register("channels", plugin, own):
@@ -121,6 +108,18 @@ class Host:
             raise
         except Exception as error:
             await self._fail(plugin, error)
+
+    async def _add_services(
+        self, plugin: Plugin, providers: Providers, own: AsyncExitStack
+    ) -> None:
+        services = self._raven.services
+        due = [key for key in plugin.provides if providers[key] is plugin and key not in services]
+        if plugin.provides and not due:
+            return  # it was outbid for all of them, so it need not open them
+        for offered in await self._register("services", plugin, own):
+            _lend(own, services, {key: offered[key] for key in due if key in offered})
+        if missing := [key.name for key in due if key not in services]:
+            raise RavenError(f"register_services gave nothing for {', '.join(missing)}.")
 
     async def _register(self, what: str, plugin: Plugin, own: AsyncExitStack) -> list[Any]:
         hooks = self._raven.hooks
@@ -149,7 +148,8 @@ def _check_declarations(plugin: Plugin) -> None:
     settings = getattr(plugin.module, "Settings", NoSettings)
     if not (isinstance(settings, type) and issubclass(settings, BaseModel)):
         raise RavenError("Its Settings must be a pydantic BaseModel.")
-    settings.model_rebuild() if settings is not NoSettings else None
+    if settings is not NoSettings:
+        settings.model_rebuild()  # raises if a type's name cannot be resolved
     if not all(isinstance(key, Service) for key in plugin.provides):
         raise RavenError("`provides` must list Service keys.")
     needs = plugin.declared("requires") + plugin.declared("uses")

@@ -57,7 +57,7 @@ class Loop:
     async def run(self) -> Reply:
         turn = self.turn
         await self._close_calls("interrupted")
-        if turn.request.id in self.session.turn_ids:
+        if turn.request.id in self.session.turn_of:
             answer = self._logged_answer()
         else:
             answer = await self._admit(turn.request)
@@ -80,7 +80,8 @@ class Loop:
 
     async def _iterate(self) -> Reply | None:
         turn = self.turn
-        while injected := turn.take_injection():
+        turn.heed_stop()
+        while injected := turn.control.take_injection():
             if (answer := await self._admit(injected.request)) is not None:
                 injected.settle(await turn.raven.deliver(turn.reply(answer), turn))
 
@@ -132,12 +133,14 @@ class Loop:
         text = request.text if decision.text is None else decision.text
         context = await self.hooks.collect("add_context", str, text=text, turn=self.turn)
         joined = "\n".join(filter(None, [*context, decision.note]))
-        await self._add(Message("user", text, joined, request.images, turn=self.turn.request.id))
+        own = self.turn.request.id
+        injected = None if request.id == own else request.id
+        await self._add(Message("user", text, joined, request.images, turn=own, injected=injected))
         return None
 
     def _logged_answer(self) -> str | None:
         """The answer of a turn that is submitted again, if it had got that far."""
-        messages, turn_id = self.session.messages, self.turn.request.id
+        messages, turn_id = self.session.messages, self.session.turn_of[self.turn.request.id]
         own = [message for message in messages if message.turn == turn_id]
         spoken = [message for message in own if message.role != "user" or message.text]
         if spoken and spoken[-1].role == "assistant":

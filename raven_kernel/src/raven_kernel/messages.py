@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from raven_kernel.text import estimate_tokens, well_formed
 
@@ -20,6 +20,10 @@ class Image:
 
     media_type: str
     data: str = field(repr=False)
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.data, str) and self.data.isascii()):
+            raise TypeError("an Image's data must be base64 text")
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,14 @@ class ToolResult:
     images: tuple[Image, ...] = ()
     status: CallStatus = "ok"
 
+    def __post_init__(self) -> None:
+        """Checked here, so that a slip is that call's error and never reaches the history."""
+        object.__setattr__(self, "images", tuple(self.images))
+        if not (isinstance(self.text, str) and all(isinstance(i, Image) for i in self.images)):
+            raise TypeError("a ToolResult holds a string and Image objects")
+        if self.status not in get_args(CallStatus):
+            raise TypeError(f"a ToolResult's status is one of {get_args(CallStatus)}")
+
 
 @dataclass(frozen=True)
 class Message:
@@ -51,7 +63,8 @@ class Message:
 
     `context` is what the harness adds to a user's message, or says on its own: the time, recalled
     notes, a hook's remark. `opaque` holds what only the endpoint that wrote it may see again, such
-    as a signature, under that model's `identity`.
+    as a signature, under that model's `identity`. `injected` is the id of a request that joined
+    the `turn` later.
     """
 
     role: Literal["user", "assistant", "tool"]
@@ -65,6 +78,7 @@ class Message:
     call_id: str | None = None
     status: CallStatus | None = None
     turn: str = ""
+    injected: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("text", "context", "reasoning"):

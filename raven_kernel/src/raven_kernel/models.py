@@ -23,6 +23,10 @@ MAX_SHRINKS = 3
 REST = timedelta(seconds=60)
 TRANSIENT = {"rate_limit", "server", "network", "timeout", "incomplete"}
 ABOUT_THE_REQUEST = {"bad_request", "image", "overflow"}
+CROWDED = (
+    "Instructions and tools take over half of the model's window, so it will soon forget earlier "
+    "messages. Shorten AGENTS.md, drop plugins, or choose a larger window."
+)
 
 
 class Models:
@@ -91,16 +95,20 @@ class Models:
             self._sizes[model.identity] = size
         size = size or ASSUMED_WINDOW
         answer = min(model.max_output_tokens or min(size // 8, 32_000), size // 2)
+        window = _window(request)
+        window.crowded = fixed > size // 2
         # The estimate may be high, so a request that cannot be cut enough is still offered.
-        return replace(
-            request, messages=_window(request).fit(request.messages, size - answer - fixed)
-        )
+        room = max(size - answer - fixed, size // 4)
+        return replace(request, messages=window.fit(request.messages, room))
 
     async def _persist(self, request: ModelRequest, turn: Turn) -> ModelResponse:
         model = request.model
         retries = shrinks = 0
         while True:
             fitted = await self.fit(request)
+            if _window(request).crowded and CROWDED not in request.memo:
+                request.memo[CROWDED] = True
+                await turn.emit(Notice(CROWDED))
             try:
                 await turn.emit(ModelStarted(model.model))
                 response = await self.provider(model).complete(fitted, turn.emit)

@@ -21,7 +21,7 @@ async def bound(result: ToolResult, turn: Turn) -> ToolResult:
     text = well_formed(result.text) or ("" if result.images else "(no output)")
     if len(text) > limit:
         try:
-            where = f"The whole output is in {await in_thread(_keep, text, turn.output_folder)}"
+            where = f"The full result is in {await in_thread(_keep, text, turn.output_folder)}"
         except OSError as error:
             where = f"The rest could not be saved: {error.strerror}"
         text = f"{shorten(text, limit)}\n[{where}]"

@@ -31,7 +31,7 @@ class Plugin:
 
     def declared(self, name: str) -> list[Any]:
         value = getattr(self.module, name, ())
-        return [value] if isinstance(value, str | Service) else list(value)
+        return list(value) if isinstance(value, list | tuple | set) else [value]
 
     @property
     def provides(self) -> list[Service[Any]]:
@@ -63,7 +63,7 @@ def discover(home: Path, extra: Iterable[object]) -> tuple[dict[str, Plugin], li
     names = []
     for each in extra:
         if isinstance(each, os.PathLike) or (isinstance(each, str) and each.endswith(".py")):
-            if not (file := Path(each).expanduser()).is_file():
+            if not (file := Path(os.path.expanduser(each))).is_file():
                 raise ConfigError(f"There is no plugin file {file}.")
             names.append(add(_from_file(file)))
         else:

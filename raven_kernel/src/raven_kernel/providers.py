@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pydantic_core import to_jsonable_python
-
+from raven_kernel.errors import ConfigError
 from raven_kernel.events import Event
 from raven_kernel.messages import Json, Message, Usage
 from raven_kernel.settings import Model
@@ -56,9 +55,4 @@ class Provider(ABC):
 
     def render(self, request: ModelRequest) -> Json:
         """The request as it would be sent, without credentials."""
-        return {
-            "model": request.model.name,
-            "system": request.system,
-            "tools": [{"name": tool.name, "parameters": tool.parameters} for tool in request.tools],
-            "messages": to_jsonable_python(request.messages),
-        }
+        raise ConfigError(f"The provider {self.name} cannot show its requests.")

@@ -73,6 +73,7 @@ class Registry:
             checked = replace(call, arguments=tool.check(call.arguments))
             if refusal := await self._refusal(checked, tool, turn):
                 return ToolResult(f"Denied: {refusal}", status="denied")
+            turn.heed_stop()
             # Logged first: after a crash, this tells the model that the tool may have run.
             await turn.session.append(CallStarted(call.id))
             seconds = tool.seconds or self._raven.settings.limits.tool_seconds

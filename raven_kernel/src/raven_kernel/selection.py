@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from raven_kernel.config import Config
-from raven_kernel.errors import ConfigError, suggest
+from raven_kernel.errors import ConfigError, nearest, suggest
 from raven_kernel.plugins import Plugin
 from raven_kernel.services import SESSIONS, Service
 
@@ -22,25 +22,25 @@ def select(
     only: Collection[str] | None,
 ) -> list[Plugin]:
     """Load the plugins that are on, and return them in the configured order."""
-    tables = list(config.settings.plugins)
-    for name in (*tables, *extra, *without, *(only or ())):
-        if name not in known:
-            where = f"{config.locate(('plugins', name))}: " if name in tables else ""
-            raise ConfigError(f"{where}no plugin {name!r} is installed. {suggest(name, known)}")
-
     named = [*extra, *(only or ())]
-    switches = {name: each for name in tables if (each := config.switches(name))}
+    switches = {name: each for name in config.settings.plugins if (each := config.switches(name))}
     dropped = {name for name, each in switches.items() if not (each.enabled or name in named)}
+    for name in (*switches, *named, *without):
+        # What is turned off need not be installed, but a misspelling would leave it on.
+        if name not in known and (name not in dropped or nearest(name, known, 0.75)):
+            where = f"{config.locate(('plugins', name))}: " if name in switches else ""
+            mend = " Install it, or remove its table." if name in switches else ""
+            raise ConfigError(
+                f"{where}no plugin {name!r} is installed. {suggest(name, known)}{mend}"
+            )
     dropped.update(without)
     # The last mention decides the place: the unmentioned, the file's order, the options'.
-    mentions = [*(name for name in known if not known[name].optional), *tables, *named]
+    mentions = [*(name for name in known if not known[name].optional), *switches, *named]
     names = [name for name in reversed(dict.fromkeys(reversed(mentions))) if name not in dropped]
     for name in names:
         load(plugin := known[name])
-        required = switches[name].required if name in switches else None
-        plugin.required = bool(
-            getattr(plugin.module, "required", False) if required is None else required
-        )
+        if name in switches and (required := switches[name].required) is not None:
+            plugin.required = required
         for need in plugin.declared("requires"):
             if need in known and need not in names and need not in dropped:
                 names.append(need)
@@ -62,9 +62,6 @@ def _narrow(candidates: list[Plugin], named: Collection[str]) -> list[Plugin]:
     for plugin in kept:
         for need in plugin.declared("requires"):
             kept += [p for p in candidates if need in (p.name, *p.provides) and p not in kept]
-    for plugin in candidates:
-        if plugin not in kept:
-            plugin.state, plugin.error = "off", None
     return [plugin for plugin in candidates if plugin in kept]
 
 

@@ -37,7 +37,8 @@ class Session:
         self.messages: list[Message] = []
         self.open_calls: dict[str, ToolCall] = {}
         self.call_ids: set[str] = set()
-        self.turn_ids: set[str] = set()
+        self.turn_of: dict[str, str] = {}
+        """For each request's id, the turn that took it in."""
         self.memo: dict[Any, Any] = {}
         """What others derive from the history and may keep for as long as it is in memory."""
         self._started: set[str] = set()
@@ -85,7 +86,7 @@ class Session:
             self._started.clear()
             self.open_calls = {call.id: call for call in message.calls}
             self.call_ids.update(self.open_calls)
-        self.turn_ids.add(message.turn)
+        self.turn_of[message.injected or message.turn] = message.turn
         self.messages.append(message)
 
     def _add_result(self, result: Message) -> None:

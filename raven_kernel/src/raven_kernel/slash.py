@@ -8,11 +8,15 @@ from raven_kernel.turns import Turn
 
 @dataclass(frozen=True)
 class SlashCommand:
-    """`run(argument, turn)` gets the text after the name, and returns the reply."""
+    """`run(argument, turn)` gets the text after the name, and returns the reply.
+
+    Without `takes_text`, the name followed by more words is an ordinary message.
+    """
 
     name: str
     help: str
     run: Callable[[str, Turn], Awaitable[str] | str]
+    takes_text: bool = False
 
 
 async def _stop(argument: str, turn: Turn) -> str:

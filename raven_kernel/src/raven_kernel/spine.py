@@ -3,19 +3,21 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from raven_kernel.errors import RavenError
-from raven_kernel.turns import Busy, Injection, Origin, Reply, TurnRequest
+from raven_kernel.turns import Busy, Control, Injection, Origin, Reply, TurnRequest
 
 MAX_WAITING = 1000
-Runner = Callable[[TurnRequest, Callable[[], Injection | None]], Awaitable[Reply]]
+Runner = Callable[[TurnRequest, Control], Awaitable[Reply]]
 
 
 @dataclass(eq=False)
-class Ticket:
+class Ticket(Control):
     request: TurnRequest
     busy: Busy
+    lane: "Lane"
     reply: asyncio.Future[Reply]
     task: asyncio.Task[Reply] | None = None
     riders: list["Ticket"] = field(default_factory=list)
@@ -30,8 +32,18 @@ class Ticket:
 
     def cancel(self) -> None:
         # Once only: a second cancellation would cut the turn's own clean-up short.
-        if self.task and not self.task.cancelling():
+        if self.task and not self.stopped:
+            self.stopped = True
             self.task.cancel()
+
+    def take_injection(self) -> Injection | None:
+        """An injection waits in the queue, so one that is never taken is simply a later turn."""
+        if taken := next(
+            (each for each in self.lane.waiting if _may_join(each, self.request)), None
+        ):
+            self.lane.waiting.remove(taken)
+            self.riders.append(taken)
+        return taken
 
 
 @dataclass
@@ -47,6 +59,7 @@ class Spine:
         self._user_pool = asyncio.Semaphore(user_turns)
         self._system_pool = asyncio.Semaphore(system_turns)
         self._lanes: dict[str, Lane] = {}
+        self._started: set[str] = set()
 
     async def dispatch(self, request: TurnRequest) -> Reply:
         """Queue the request and wait for its reply. Cancelling the wait cancels the turn."""
@@ -54,11 +67,12 @@ class Spine:
         if len(lane.waiting) >= MAX_WAITING:
             raise RavenError(f"{MAX_WAITING} messages already wait in this conversation.")
         busy = request.busy if request.origin == Origin.USER else Busy.APPEND
-        ticket = Ticket(request, busy, asyncio.get_running_loop().create_future())
+        ticket = Ticket(request, busy, lane, asyncio.get_running_loop().create_future())
         if busy == Busy.INTERRUPT:
             # Behind earlier interruptions, so that the user's words keep their order.
             lane.waiting.insert(sum(each.busy == busy for each in lane.waiting), ticket)
-            if lane.running:
+            # One that still waits for a slot is left to run, or its message would be lost.
+            if lane.running and lane.running.request.id in self._started:
                 lane.running.cancel()
         else:
             lane.waiting.append(ticket)
@@ -97,7 +111,7 @@ class Spine:
         try:
             while lane.waiting:
                 ticket = lane.running = lane.waiting.popleft()
-                task = ticket.task = asyncio.create_task(self._turn(ticket, lane))
+                task = ticket.task = asyncio.create_task(self._turn(ticket))
                 await asyncio.wait([task])
                 lane.running = None
                 if not task.cancelled() and (error := task.exception()) and not ticket.reply.done():
@@ -106,16 +120,16 @@ class Spine:
         finally:
             del self._lanes[session]
 
-    async def _turn(self, ticket: Ticket, lane: Lane) -> Reply:
-        def take_injection() -> Injection | None:
-            """An injection waits in the queue, so one that is never taken is a later turn."""
-            if taken := next((e for e in lane.waiting if _may_join(e, ticket.request)), None):
-                lane.waiting.remove(taken)
-                ticket.riders.append(taken)
-            return taken
-
-        async with self._user_pool if ticket.request.origin == Origin.USER else self._system_pool:
-            return await self._run(ticket.request, take_injection)
+    async def _turn(self, ticket: Ticket) -> Reply:
+        request = ticket.request
+        pool = self._user_pool if request.origin == Origin.USER else self._system_pool
+        # A running parent may be waiting for this turn, which must not then wait for its slot.
+        async with nullcontext() if request.parent in self._started else pool:
+            self._started.add(request.id)
+            try:
+                return await self._run(request, ticket)
+            finally:
+                self._started.discard(request.id)
 
 
 def _may_join(ticket: Ticket, running: TurnRequest) -> bool:

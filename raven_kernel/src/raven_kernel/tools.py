@@ -101,7 +101,8 @@ class FunctionTool:
 
         def check(arguments: Json) -> Json:
             parsed = _parse(model, arguments, list(names.values()))
-            return parsed.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
+            values = parsed.model_dump(mode="json", by_alias=True, warnings=False)
+            return {name: value for name, value in values.items() if value is not None}
 
         async def run(arguments: Json, turn: Turn) -> object:
             parsed = _parse(model, arguments, list(names.values()))

@@ -2,13 +2,13 @@
 
 import asyncio
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args
 
+from raven_kernel.errors import ConfigError, suggest
 from raven_kernel.events import Event
 from raven_kernel.messages import CallStatus, Image, Usage
 from raven_kernel.session import Session
@@ -57,6 +57,10 @@ class Rights:
 
     mode: Mode = "auto"
     tools: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.mode not in (modes := get_args(Mode)):
+            raise ConfigError(f"There is no mode {self.mode!r}. {suggest(str(self.mode), modes)}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,26 +112,33 @@ class Injection(Protocol):
     def settle(self, reply: Reply) -> None: ...
 
 
+class Control:
+    """The scheduler's hold on a running turn. This one has nothing to say."""
+
+    stopped = False
+
+    def take_injection(self) -> Injection | None:
+        return None
+
+
 class Turn:
     """A running turn, as hooks and tools see it."""
 
     def __init__(
-        self,
-        raven: "Raven",
-        request: TurnRequest,
-        take_injection: Callable[[], Injection | None] = lambda: None,
+        self, raven: "Raven", request: TurnRequest, control: Control | None = None
     ) -> None:
         self.raven = raven
         self.request = request
         self.workspace = request.workspace
-        self.take_injection = take_injection
+        self.control = control or Control()
         self.session = Session(request.session)
         self.iteration = 0
         self.usage = Usage()
         self.tool_calls: list[CallSummary] = []
         self.unattended = False
         self.asking = asyncio.Lock()
-        self.stalled_hooks: set[object] = set()
+        self.given_up: set[object] = set()
+        """The hooks and outlets that are not tried again in this turn."""
         self.state: dict[str, Any] = {}
         """Plugins' scratch space, each under its own name."""
 
@@ -136,6 +147,11 @@ class Turn:
         """Where this session's long tool results are kept."""
         name = sha256(os.fsencode(self.request.session)).hexdigest()[:12]
         return self.raven.home / "output" / name
+
+    def heed_stop(self) -> None:
+        """A tool or a hook may have swallowed the cancellation."""
+        if self.control.stopped:
+            raise asyncio.CancelledError
 
     async def emit(self, event: Event) -> None:
         await self.raven.emit(event, self)

@@ -11,6 +11,7 @@ from raven_kernel.text import shorten
 # Cutting deep means cutting seldom, so the prefix holds still and the vendor's cache keeps hitting.
 FILL_AFTER_A_CUT = 0.7
 STUB_CHARACTERS = 300
+TAIL_STEP = 500
 DROPPED = Message("user", context="Earlier messages were left out to fit the context window.")
 
 
@@ -23,6 +24,7 @@ class Window:
         self._budget = 0
         self._images_hidden = 0
         self._cut_last = False
+        self.crowded = False
         self.tokens = 0
         self.ceiling = sys.maxsize
 
@@ -33,7 +35,13 @@ class Window:
 
     def fit(self, messages: tuple[Message, ...], budget: int) -> tuple[Message, ...]:
         """`tokens` stays above the budget only if the current request alone is too large."""
-        budget = min(budget, self.ceiling)
+        # What a hook appended for this call belongs to no turn, and will be gone by the next.
+        stored = next(
+            (n for n in range(len(messages), 0, -1) if messages[n - 1].turn), len(messages)
+        )
+        messages, tail = messages[:stored], messages[stored:]
+        reserve = -(-sum(each.tokens for each in tail) // TAIL_STEP) * TAIL_STEP
+        budget = min(budget - reserve, self.ceiling)
         new = messages[len(self._seen) :]
         # A cut for a request that got no answer is not kept: it may have been far too deep.
         in_vain = self._cut_last and bool(new) and new[0].role != "assistant"
@@ -50,7 +58,7 @@ class Window:
         self._cut_last = self.tokens > budget or (self._cut_last and messages == self._seen)
         self._shrink()
         self._seen = messages
-        return tuple(self._view)
+        return tuple(self._view) + tail
 
     def _shrink(self) -> None:
         if self.tokens <= self._budget or not self._view:

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from raven_kernel import SESSIONS
+from raven_kernel import SESSIONS, Origin
 from raven_kernel.testing import ScriptedModel, call, say
 from support.checks import assert_valid_chat, assert_valid_history, wait_for
 from support.endpoint import calls, part, says
@@ -92,6 +92,13 @@ async def test_a_file_saved_again_by_an_editor_is_whole(talk, home, notices, cli
     assert notices() == ""
 
 
+async def test_a_torn_header_is_written_again(talk, home, cli):
+    await talk("one")
+    os.truncate(only_file(home), 20)
+    await talk("two")
+    assert [row["name"] for row in json.loads(cli("sessions", "list", "--json").stdout)] == ["s"]
+
+
 async def test_a_newer_format_is_refused_and_left_alone(talk, make_raven, home):
     await talk("one")
     file = only_file(home)
@@ -116,11 +123,12 @@ async def test_a_running_raven_follows_other_writers_and_deletions(talk, make_ra
 
 
 async def test_the_newest_session_is_known_for_each_workspace(make_raven, workspace, tmp_path):
-    async with make_raven(ScriptedModel(*[say("ok")] * 4)) as raven:
+    async with make_raven(ScriptedModel(*[say("ok")] * 5)) as raven:
         store = raven.service(SESSIONS)
         assert await store.newest(workspace) is None
         for name, folder in [("a", workspace), ("b", workspace), ("a", workspace), ("c", tmp_path)]:
             await raven.run("x", session=name, workspace=folder)
+        await raven.run("x", session="job", origin=Origin.CRON)
         assert [await store.newest(folder) for folder in (workspace, tmp_path)] == ["a", "c"]
 
 

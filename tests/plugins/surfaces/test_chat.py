@@ -138,3 +138,14 @@ def test_what_after_send_adds_is_shown_after_the_streamed_text(terminal, endpoin
     process.expect("hello")
     process.expect("signed")
     assert ending(process) == 0
+
+
+def test_no_part_of_an_answer_is_dropped_in_rendering(terminal, endpoint):
+    table = f"| path | note |\n|---|---|\n| {'q' * 150} | {'z' * 150} |"
+    endpoint.will(says(f"{table}\n\n![plot](out/plot.png)\n\n[2]: notes/source.md"))
+    process = terminal("run", "go")
+    assert ending(process) == 0
+    printed = process.before.rpartition("\x1b[?25h")[2]
+    assert "out/plot.png" in printed
+    assert "notes/source.md" in printed
+    assert min(process.before.count("q"), process.before.count("z")) >= 150

@@ -72,6 +72,8 @@ def test_piped_input_joins_the_prompt_or_is_it(cli, endpoint, words, piped, expe
         (["-c", "-s", "a", "x"], "either"),
         (["-w", "gone", "x"], "gone is not a folder"),
         (["-a", "gone.png", "x"], "Cannot attach gone.png: No such file"),
+        (["-a", "~$gone.txt", "x"], "No such file"),
+        (["-p", "~gone.py", "x"], "no plugin file"),
         (["-a", ".", "x"], "Is a directory"),
         (["-a", "/bin/sh", "x"], "not UTF-8 text"),
         (["--set", "mode", "x"], "KEY=VALUE"),

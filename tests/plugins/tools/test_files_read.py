@@ -115,7 +115,7 @@ async def test_a_long_tool_output_can_be_paged(make_raven, output):
 
     settings = {"limits.tool_output_characters": ROOM}
     async with make_raven(ScriptedModel(), Dump(), only=["files"], settings=settings) as raven:
-        path = re.search(r"output is in (.+)\]", await raven.call_tool("dump"))[1]
+        path = re.search(r"result is in (.+)\]", await raven.call_tool("dump"))[1]
         assert await read_all(raven, path) == output
 
 

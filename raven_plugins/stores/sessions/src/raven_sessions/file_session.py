@@ -13,6 +13,7 @@ class FileSession(Session):
         super().__init__(name)
         self.path = path
         self.file: IO[bytes] | None = None
+        self._has_header = False
         self._offset = 0
         self._last_line = b""
 
@@ -30,13 +31,15 @@ class FileSession(Session):
             entry = read_line(line, self.path)
             if isinstance(entry, Record):
                 self.apply(entry)
+            self._has_header |= isinstance(entry, Header)
             damaged += entry is None and bool(line.strip())
         return damaged
 
     def start(self, file: IO[bytes], workspace: Path) -> None:
         self.file = file
-        if not self._offset:
+        if not self._has_header:
             self._append(write_header(Header(self.name, str(workspace))))
+            self._has_header = True
 
     async def write(self, record: Record) -> None:
         self._append(write_record(record))

@@ -10,7 +10,16 @@ from hashlib import sha256
 from pathlib import Path
 from typing import IO
 
-from raven_kernel import Notice, RavenError, Session, SessionInfo, Turn, in_thread, open_private
+from raven_kernel import (
+    Notice,
+    Origin,
+    RavenError,
+    Session,
+    SessionInfo,
+    Turn,
+    in_thread,
+    open_private,
+)
 from raven_sessions.file_session import FileSession
 from raven_sessions.lines import Header, read_line
 
@@ -31,7 +40,8 @@ class FileStore:
             try:
                 file = stack.enter_context(open_private(path, "a+b"))
                 await _lock(file, turn)
-                self._mark_newest(name, turn.workspace)
+                if turn.request.origin == Origin.USER:
+                    self._mark_newest(name, turn.workspace)
             except OSError as error:
                 raise RavenError(f"Cannot open {path}: {error.strerror}.") from None
             session = self._recent.pop(name, None)
@@ -42,12 +52,12 @@ class FileStore:
             session.start(file, turn.workspace)
             try:
                 yield session
-                # Each record has reached the system, which is enough for kill -9. This is for a
-                # power cut, and too slow for every step.
-                await in_thread(os.fsync, file.fileno())
             finally:
                 session.file = None
                 self._keep(session)
+                # Each record has reached the system, which is enough for kill -9. This is for a
+                # power cut, and too slow for every step.
+                await in_thread(os.fsync, file.fileno())
 
     async def read(self, name: str) -> Session:
         stored = FileSession(name, self._path(name))
@@ -60,7 +70,10 @@ class FileStore:
             path = self._folder / os.readlink(self._link(workspace))
             if info := _describe(path):
                 return info.name
-        return next((info.name for info in await self.list() if info.workspace == workspace), None)
+            return next(
+                (each.name for each in await self.list() if each.workspace == workspace), None
+            )
+        return None
 
     async def list(self) -> list[SessionInfo]:
         found = await in_thread(lambda: [_describe(path) for path in self._folder.glob("*.jsonl")])
@@ -105,7 +118,8 @@ async def _lock(file: IO[bytes], turn: Turn) -> None:
 
 def _describe(path: Path) -> SessionInfo | None:
     with suppress(FileNotFoundError, RavenError), path.open("rb") as file:
-        if isinstance(header := read_line(file.readline(), path), Header):
+        entries = (read_line(line, path) for line in file)
+        if header := next((each for each in entries if isinstance(each, Header)), None):
             updated = datetime.fromtimestamp(os.fstat(file.fileno()).st_mtime).astimezone()
             return SessionInfo(header.name, Path(header.workspace), updated)
     return None

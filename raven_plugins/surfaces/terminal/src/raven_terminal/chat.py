@@ -48,7 +48,7 @@ async def chat(raven: Raven, screen: Screen, session: str | None, attached: Prom
         if not typed.strip():
             continue
         extra = Prompt()
-        if typed.split()[0].removeprefix("/") not in raven.slash_commands or typed[0] != "/":
+        if typed.split()[0] not in (f"/{name}" for name in raven.slash_commands):
             extra, attached = attached, extra
         text = "\n\n".join(filter(None, [typed, extra.text]))
         request = raven.request(text, session=session, images=extra.images)

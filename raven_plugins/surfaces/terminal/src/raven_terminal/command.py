@@ -1,6 +1,7 @@
 """`raven run`: its options, and the choice between a one-shot and a chat."""
 
 import asyncio
+import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -71,7 +72,7 @@ def run(
         raise click.UsageError("--events cannot be combined with --json or --dry-run.")
     for_a_program = as_json or events or dry_run
     chatting = not (words or for_a_program) and all(map(_is_terminal, (sys.stdin, sys.stdout)))
-    prompt = read_prompt(" ".join(words), [Path(each).expanduser() for each in attach])
+    prompt = read_prompt(" ".join(words), [Path(os.path.expanduser(each)) for each in attach])
     if not (chatting or prompt):
         raise click.UsageError('Give a prompt, as in: raven run "What is in this folder?"')
     settings = _settings(assignments) | ({"mode": mode} if mode else {})

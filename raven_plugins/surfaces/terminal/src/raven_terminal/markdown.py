@@ -8,9 +8,10 @@ from typing import TextIO
 from markdown_it import MarkdownIt
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.live import Live
-from rich.markdown import Markdown
+from rich.markdown import Markdown, TableElement
 from rich.segment import Segment, Segments
 from rich.spinner import Spinner
+from rich.table import Table
 
 from raven_kernel import (
     Event,
@@ -26,8 +27,9 @@ from raven_terminal.screen import Screen
 from raven_terminal.streams import visible
 
 FRAMES_A_SECOND = 12
-# With HTML on, text such as List<int> would vanish.
+# With these rules on, text such as List<int>, a list of sources or an image's path would vanish.
 PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+PARSER.disable(["reference", "image"])
 
 
 class MarkdownScreen(Screen):
@@ -130,8 +132,19 @@ def _shows(line: list[Segment]) -> bool:
     return any(each.text.strip() or (each.style and each.style.bgcolor) for each in line)
 
 
+class _WholeTable(TableElement):
+    """Wraps a long cell, which Rich would cut short."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            for column in table.columns if isinstance(table, Table) else ():
+                column.overflow = "fold"
+            yield table
+
+
 def _markdown(text: str) -> Markdown:
     markdown = Markdown("", hyperlinks=False)
+    markdown.elements = {**Markdown.elements, "table_open": _WholeTable}  # type: ignore[misc]
     markdown.parsed = PARSER.parse(visible(text.replace("\r\n", "\n")))
     for token in markdown.parsed:
         for child in token.children or ():

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
+from raven_kernel import ConfigError
+
 # Control codes, and the marks that reorder text, could make a terminal show what is not there.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -18,6 +20,8 @@ def visible(text: str) -> str:
 @contextmanager
 def reserved_stdout() -> Iterator[TextIO]:
     """The real stdout. Whatever a plugin, a library or a child prints now goes to stderr."""
+    if sys.stdout is None:
+        raise ConfigError("Stdout is closed. To discard the answer, use >/dev/null.")
     sys.stdout.flush()
     out = open(os.dup(1), "w", encoding="utf-8", errors="replace", newline="")  # noqa: SIM115
     # Never undone: an abandoned thread or an exit handler may still print.
