@@ -1,0 +1,39 @@
+"""The `local` provider: a model that runs on this computer, with no key and no server to set up."""
+
+import os
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from raven_kernel import Ask, Provider, Raven, ToolCall, Turn, hookimpl
+from raven_local.provider import Local
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    folder: Path = Path("models")
+    threads: int | None = Field(None, ge=1, le=512)
+
+
+@hookimpl
+async def register_providers(raven: Raven, settings: Settings) -> AsyncIterator[list[Provider]]:
+    provider = Local(raven.home / settings.folder.expanduser(), settings.threads)
+    try:
+        yield [provider]
+    finally:
+        await provider.close()
+
+
+@hookimpl
+async def check_tool_call(call: ToolCall, turn: Turn) -> Ask | None:
+    """A small model sometimes edits a file that it was only asked to read."""
+    provider = turn.raven.models.providers.get(Local.name)
+    if call.name not in ("edit_file", "write_file") or not isinstance(provider, Local):
+        return None
+    authors = (each.model for each in reversed(turn.session.messages) if each.calls)
+    path = turn.workspace / os.path.expanduser(str(call.arguments.get("path", "")))
+    if next(authors, None) in provider.small_models and os.path.exists(path):
+        return Ask("This small model sometimes changes a file by mistake.")
+    return None

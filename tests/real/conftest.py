@@ -1,0 +1,89 @@
+"""The real counterparts. Each is installed into .cache/ when a test first needs it."""
+
+import hashlib
+import os
+import shutil
+import socket
+import subprocess
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx2
+import pytest
+
+from raven_local import convert, template
+from raven_local.names import parse_name
+from raven_local.shelf import obtain
+
+CACHE = Path(__file__).parents[2] / ".cache"
+LLAMA_CPP = "llama.cpp=*=cpu*"
+SERVER_WINDOW = 2048
+
+
+@pytest.fixture(scope="session")
+def models_folder():
+    """Named after the converter and the template, so that a change to either is tested."""
+    source = Path(convert.__file__).read_bytes() + template.text().encode()
+    folder = CACHE / "models" / hashlib.sha256(source).hexdigest()[:12]
+    for stale in set(folder.parent.glob("*")) - {folder}:
+        shutil.rmtree(stale)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def gguf_file(models_folder):
+    return obtain(parse_name("default"), models_folder, print).path
+
+
+@pytest.fixture(scope="session")
+def llama_program():
+    prefix = CACHE / "llama.cpp"
+    if found := shutil.which("llama-server"):
+        return found
+    if not (prefix / "installed").exists():
+        if not shutil.which("micromamba"):
+            pytest.fail("Install llama.cpp's llama-server, or micromamba, which can fetch it.")
+        shutil.rmtree(prefix, ignore_errors=True)
+        source = ["--override-channels", "--channel", "conda-forge"]
+        command = ["micromamba", "create", "--yes", "--prefix", prefix, *source, LLAMA_CPP]
+        subprocess.run(command, check=True)
+        (prefix / "installed").touch()
+    return prefix / "bin" / "llama-server"
+
+
+@pytest.fixture(scope="module")
+def llama_server(llama_program, gguf_file, tmp_path_factory):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    server = SimpleNamespace(root=f"http://127.0.0.1:{port}", key="the-servers-own-key")
+    options = {
+        "--model": gguf_file,
+        "--host": "127.0.0.1",
+        "--port": port,
+        "--api-key": server.key,
+        "--ctx-size": SERVER_WINDOW,
+        "--parallel": 1,
+        "--temp": 0,
+    }
+    command = [llama_program, "--jinja", *(str(word) for pair in options.items() for word in pair)]
+    environment = os.environ | {"OMP_WAIT_POLICY": "passive"}
+    log = tmp_path_factory.mktemp("llama-server") / "log"
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(command, stdout=output, stderr=output, env=environment) as process,
+    ):
+        try:
+            while not is_healthy(server.root):
+                assert process.poll() is None, log.read_text()
+                time.sleep(0.2)
+            yield server
+        finally:
+            process.kill()
+
+
+def is_healthy(root):
+    try:
+        return httpx2.get(f"{root}/health", trust_env=False).is_success
+    except httpx2.TransportError:
+        return False
