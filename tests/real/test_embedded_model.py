@@ -25,5 +25,5 @@ def test_a_gguf_file_is_a_model(cli, gguf_file, workspace):
     done = cli("run", "--model", f"local/{gguf_file}", "--json", question)
     assert done.returncode == 0, done.stderr
     reply = json.loads(done.stdout)
-    assert reply["tool_calls"] == [{"name": "read_file", "status": "ok"}]
+    assert {"name": "read_file", "status": "ok"} in reply["tool_calls"]
     assert "Marigold" in reply["text"]

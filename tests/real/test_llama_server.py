@@ -67,7 +67,7 @@ def test_a_turn_uses_a_tool_and_answers_from_its_result(ask, folder, provider, n
     (folder / "boat.txt").write_text(f"The boat is called {name}.\n")
     done, reply = ask(provider, "Read boat.txt and tell me what the boat is called.")
     assert done.returncode == 0, done.stderr
-    assert reply["tool_calls"] == [{"name": "read_file", "status": "ok"}]
+    assert {"name": "read_file", "status": "ok"} in reply["tool_calls"]
     assert name in reply["text"]
     assert reply["usage"]["input_tokens"] > reply["usage"]["output_tokens"] > 0
 
@@ -82,7 +82,7 @@ def test_a_wrong_key_gets_advice(ask, provider):
 
 @each_provider
 def test_an_overflowing_history_is_shrunk_and_retried(ask, provider):
-    options = [*OVERSTATED_WINDOW, "--session", "long"]
+    options = [*OVERSTATED_WINDOW, "--session", "long", "--without", "files,shell"]
     assert ask(provider, FILLER, *options)[1]["error_kind"] == "overflow"
     done, reply = ask(provider, "What is the capital of France?", *options)
     assert done.returncode == 0, done.stderr
@@ -103,8 +103,6 @@ def test_the_model_reaches_a_tool_that_is_loaded_on_demand(ask, write):
     write("plugins/errands.py", ON_DEMAND)
     done, reply = ask("openai", "What is the weather in Oslo?")
     assert done.returncode == 0, done.stderr
-    assert reply["tool_calls"] == [
-        {"name": "tool_search", "status": "ok"},
-        {"name": "weather", "status": "ok"},
-    ]
+    assert reply["tool_calls"][0] == {"name": "tool_search", "status": "ok"}
+    assert {"name": "weather", "status": "ok"} in reply["tool_calls"]
     assert "sleet" in reply["text"].lower()

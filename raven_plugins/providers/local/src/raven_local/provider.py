@@ -32,12 +32,11 @@ class Local(Provider):
             engine = self._engines.get(model.name)
             if not (engine and engine.running):
                 engine = await self._start(request, emit)
-        chunks = self._http.events(
-            f"{engine.url}/v1/chat/completions",
-            engine.headers,
-            chat_body(request),
-            model.timeout_seconds,
-        )
+        # A small model's second call in one step is seldom more than noise.
+        parallel = False if model.model in self.small_models else None
+        url = f"{engine.url}/v1/chat/completions"
+        body = chat_body(request, parallel_tool_calls=parallel)
+        chunks = self._http.events(url, engine.headers, body, model.timeout_seconds)
         return await read_chat_reply(chunks, model, emit)
 
     def render(self, request: ModelRequest) -> Json:
