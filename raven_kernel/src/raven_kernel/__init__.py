@@ -19,6 +19,7 @@ from raven_kernel.events import (
     TurnEnded,
     TurnStarted,
 )
+from raven_kernel.execution import Access, Command, Executor, Level, Process
 from raven_kernel.hookspecs import hookimpl, hookspec
 from raven_kernel.messages import Image, Json, Message, ToolCall, ToolResult, Usage
 from raven_kernel.private import make_private_folder, open_private
@@ -31,8 +32,6 @@ from raven_kernel.services import (
     Approval,
     Approver,
     Clock,
-    Completed,
-    Executor,
     Service,
 )
 from raven_kernel.session import CallStarted, Record, RolledBack, Session, SessionInfo, SessionStore
@@ -48,6 +47,7 @@ __all__ = [
     "CLOCK",
     "EXECUTOR",
     "SESSIONS",
+    "Access",
     "Actor",
     "Approval",
     "Approver",
@@ -55,7 +55,7 @@ __all__ = [
     "Busy",
     "CallStarted",
     "Clock",
-    "Completed",
+    "Command",
     "ConfigError",
     "Decision",
     "Deny",
@@ -65,6 +65,7 @@ __all__ = [
     "Executor",
     "Image",
     "Json",
+    "Level",
     "Message",
     "MessageAdded",
     "Mode",
@@ -77,6 +78,7 @@ __all__ = [
     "Notice",
     "Origin",
     "Outlet",
+    "Process",
     "Provider",
     "Raven",
     "RavenError",

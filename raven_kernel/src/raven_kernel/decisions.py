@@ -33,4 +33,10 @@ class Deny:
 
 @dataclass(frozen=True)
 class Ask:
+    """`scope` names the right that is asked for, so that a lasting approval covers only that.
+
+    It is the gate's plugin's name, unless it is given.
+    """
+
     reason: str
+    scope: str = ""

@@ -169,18 +169,19 @@ class Hooks:
             arguments.update(changes)
         return merged
 
-    async def verdicts(self, hook: str, **arguments: Any) -> list[Deny | Ask]:
-        """The gates' objections, up to the first denial."""
-        found: list[Deny | Ask] = []
+    async def verdicts(self, hook: str, **arguments: Any) -> Deny | list[Ask]:
+        """The first denial, or else all that the gates ask."""
+        found: list[Ask] = []
         for each in self.chain(hook):
             try:
-                verdict = await self._call(each, arguments, Deny | Ask)
+                result = await self._call(each, arguments, Deny | Ask | list)
+                for verdict in result if isinstance(result, list) else filter(None, [result]):
+                    if isinstance(verdict, Deny):
+                        return verdict
+                    found.append(Ask(str(verdict.reason), verdict.scope or each.plugin.name))
             except Exception as error:
                 await self._report(each.plugin.name, f"{hook} failed", error, arguments["turn"])
-                verdict = Deny(f"the guard {each.plugin.name!r} failed: {explain(error)}")
-            found += [verdict] if verdict else []
-            if isinstance(verdict, Deny):
-                break
+                return Deny(f"the guard {each.plugin.name!r} failed: {explain(error)}")
         return found
 
     async def _try(self, each: Implementation, arguments: Mapping[str, Any], expected: Any) -> Any:

@@ -143,7 +143,9 @@ def after_tool_call(
 
 
 @hookspec
-def check_tool_call(call: ToolCall, tool: Tool, turn: Turn, settings: Any) -> Deny | Ask | None:
+def check_tool_call(
+    call: ToolCall, tool: Tool, turn: Turn, settings: Any
+) -> Deny | Ask | list[Ask] | None:
     """Judge a call whose arguments are valid."""
 
 

@@ -69,7 +69,7 @@ class Host:
     def _load(self, plugin: Plugin) -> None:
         try:
             plugin.module = plugin.load()
-            plugin.required = bool(getattr(plugin.module, "required", False))
+            plugin.required |= bool(getattr(plugin.module, "required", False))
             _check_declarations(plugin)
             for namespace in plugin.declared("hookspecs"):
                 self._raven.hooks.add_specs(namespace)

@@ -159,10 +159,7 @@ class Loop:
             memo=self.session.memo,
         )
         request = await self.hooks.pipe("before_model_call", "request", request, turn=turn)
-        response = await self.hooks.first("call_model", ModelResponse, request=request, turn=turn)
-        response = response or await turn.raven.models.call(request, turn)
-        turn.usage += response.usage
-        return response
+        return await turn.raven.models.ask(request, turn)
 
     def _own(self, message: Message) -> Message:
         """The message as part of this turn, each call with an id that the session has not seen."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from raven_kernel.advice import headline, report
 from raven_kernel.errors import ConfigError, ModelError, suggest
-from raven_kernel.events import ModelFinished, ModelStarted, Notice
+from raven_kernel.events import Event, ModelFinished, ModelStarted, Notice
 from raven_kernel.providers import ModelRequest, ModelResponse, Provider
 from raven_kernel.settings import Model
 from raven_kernel.text import estimate_tokens
@@ -64,6 +64,14 @@ class Models:
             f"provider, or name another. {suggest(model.provider, self.providers)}"
         )
 
+    async def ask(self, request: ModelRequest, turn: Turn) -> ModelResponse:
+        """The way to a model for the loop and for plugins: hooks see it, and the turn is billed."""
+        hooks = self._raven.hooks
+        response = await hooks.first("call_model", ModelResponse, request=request, turn=turn)
+        response = response or await self.call(request, turn)
+        turn.usage += response.usage
+        return response
+
     async def call(self, request: ModelRequest, turn: Turn) -> ModelResponse:
         """Ask the request's model, then each fallback. One that has just failed is asked last."""
         clock = self._raven.clock
@@ -103,6 +111,7 @@ class Models:
 
     async def _persist(self, request: ModelRequest, turn: Turn) -> ModelResponse:
         model = request.model
+        emit = turn.emit if request.purpose == "main" else _ignore
         retries = shrinks = 0
         while True:
             fitted = await self.fit(request)
@@ -110,8 +119,8 @@ class Models:
                 request.memo[CROWDED] = True
                 await turn.emit(Notice(CROWDED))
             try:
-                await turn.emit(ModelStarted(model.model))
-                response = await self.provider(model).complete(fitted, turn.emit)
+                await emit(ModelStarted(model.model))
+                response = await self.provider(model).complete(fitted, emit)
             except ModelError as error:
                 if error.kind in TRANSIENT:
                     await self._wait(model, error, retries, turn)
@@ -159,6 +168,10 @@ class Models:
 
     def _in_order(self) -> list[Provider]:
         return sorted(self.providers.values(), key=lambda provider: provider.universal)
+
+
+async def _ignore(event: Event) -> None:
+    pass
 
 
 def _window(request: ModelRequest) -> Window:

@@ -56,7 +56,9 @@ def discover(home: Path, extra: Iterable[object]) -> tuple[dict[str, Plugin], li
 
     for entry in sorted(installed(), key=lambda entry: entry.name):
         if entry.group in ("raven.plugins", "raven.optional"):
-            add(Plugin(entry.name, entry.value, entry.load, entry.group == "raven.optional"))
+            # Marked in the entry point, it is known to be required even if its import fails.
+            optional, required = entry.group == "raven.optional", "required" in entry.extras
+            add(Plugin(entry.name, entry.value, entry.load, optional, required=required))
     for file in sorted((home / "plugins").glob("[!_.]*.py")):
         add(_from_file(file))
 

@@ -16,12 +16,16 @@ Emit = Callable[[Event], Awaitable[None]]
 
 @dataclass(frozen=True, kw_only=True)
 class ModelRequest:
-    """`memo` lasts from step to step of a session, for whatever a provider need not redo."""
+    """`memo` lasts from step to step of a session, for whatever a provider need not redo.
+
+    A request with another `purpose` than "main" is a side call, whose text is not streamed.
+    """
 
     model: Model
     messages: tuple[Message, ...]
     system: str = ""
     tools: tuple[Tool, ...] = ()
+    purpose: str = "main"
     memo: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
 
 

@@ -15,7 +15,7 @@ from raven_kernel.session import CallStarted
 from raven_kernel.threads import invoke
 from raven_kernel.tools import FunctionTool, Tool, as_result
 from raven_kernel.toolset import CALL, SEARCH, Toolset
-from raven_kernel.turns import CallSummary, Mode, Rights, Turn
+from raven_kernel.turns import CallSummary, Rights, Turn
 
 if TYPE_CHECKING:
     from raven_kernel.app import Raven
@@ -79,6 +79,7 @@ class Registry:
             seconds = tool.seconds or self._raven.settings.limits.tool_seconds
             try:
                 async with asyncio.timeout(seconds) as limit:
+                    turn.time_limits.add(limit)
                     hooks = self._raven.hooks
                     result = await hooks.first(
                         "run_tool", ToolResult, call=checked, tool=tool, turn=turn
@@ -88,45 +89,44 @@ class Registry:
                 if not limit.expired():
                     raise
                 raise ToolError(f"{tool.name} timed out after {seconds:g} s.") from None
+            finally:
+                turn.time_limits.discard(limit)
         except Exception as error:
             if not isinstance(error, RavenError):
                 log_warning(self._raven.home, "A tool raised", error, tool=call.name)
             return ToolResult(f"Error: {explain(error)}", status="error")
 
-    async def _refusal(self, call: ToolCall, tool: Tool, turn: Turn) -> str | None:
+    async def verdicts(self, call: ToolCall, tool: Tool, turn: Turn) -> Deny | list[Ask]:
+        """What the gates and the turn's mode say to a call."""
         for plugin in self._raven.plugins.values():
             if plugin.required and plugin.state == "failed":
-                return f"the required plugin {plugin.name} failed to start, so no tool may run."
+                return Deny(f"the required plugin {plugin.name} failed: {plugin.error}")
+        asks = await self._raven.hooks.verdicts("check_tool_call", call=call, tool=tool, turn=turn)
+        if isinstance(asks, Deny):
+            return asks
+        # The floor under the gates, so that a turn's rights hold with any set of plugins.
         mode = turn.request.rights.mode
-        verdicts = await self._raven.hooks.verdicts(
-            "check_tool_call", call=call, tool=tool, turn=turn
-        )
-        verdicts += _by_mode(tool, mode)
-        for verdict in verdicts:
-            if isinstance(verdict, Deny):
-                return str(verdict.reason) or "a guard refused it."
-        if not verdicts or mode == "full":
-            return None
-        return await self._ask(call, " ".join(str(verdict.reason) for verdict in verdicts), turn)
+        if mode == "plan" and not tool.read_only:
+            return Deny("plan mode only reads.")
+        if tool.ask:
+            asks.append(Ask(f"{tool.name} asks first.", "tool"))
+        if mode == "ask" and not tool.read_only:
+            asks.append(Ask("In ask mode, every change asks first.", "mode"))
+        return asks
 
-    async def _ask(self, call: ToolCall, reason: str, turn: Turn) -> str | None:
-        """Outside every time limit, and one question at a time."""
+    async def _refusal(self, call: ToolCall, tool: Tool, turn: Turn) -> str | None:
+        asks = await self.verdicts(call, tool, turn)
+        if isinstance(asks, Deny):
+            return str(asks.reason) or "a guard refused it."
+        if not asks or turn.request.rights.mode == "full":
+            return None
         approval = None
         if approver := self._raven.find(APPROVER):
-            async with turn.asking:
-                approval = await invoke(approver.approve, call, reason, turn)
+            # One at a time, so that an answer to one call can settle the next.
+            async with turn.approving:
+                approval = await invoke(approver.approve, call, asks, turn)
         if approval is None:
             turn.unattended = True
-            return f"it needs approval, and nobody is there to give it. {reason}"
+            reasons = " ".join(ask.reason for ask in asks)
+            return f"it needs approval, and nobody is there to give it. {reasons}"
         return None if approval.granted else f"the user said no. {approval.reason}".strip()
-
-
-def _by_mode(tool: Tool, mode: Mode) -> list[Deny | Ask]:
-    """The floor under the gates, so that a turn's rights hold with any set of plugins."""
-    if mode == "plan" and not tool.read_only:
-        return [Deny("plan mode only reads.")]
-    if tool.ask:
-        return [Ask(f"{tool.name} always asks first.")]
-    if mode == "ask" and not tool.read_only:
-        return [Ask("In ask mode, every change asks first.")]
-    return []

@@ -82,7 +82,13 @@ def choose_providers(plugins: Sequence[Plugin], config: Config) -> Providers:
         offers[name] = [offers[name][names.index(wanted)]]
     for name, offering in offers.items():
         key = Service[Any](name)
-        rivals = [plugin for plugin in offering if key in plugin.declared("provides")] or offering
+        names = [plugin.name for plugin in offering]
+        rivals = [plugin for plugin in offering if key in plugin.declared("provides")]
+        rivals = (
+            rivals
+            or [p for p in offering if not set(p.declared("yields_to")) & set(names)]
+            or offering
+        )
         if len(rivals) > 1:
             raise ConfigError(
                 f"The plugins {' and '.join(each.name for each in rivals)} each provide {name}. "

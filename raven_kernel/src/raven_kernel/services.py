@@ -1,12 +1,13 @@
 """What one plugin offers another: a typed key with a protocol."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
+from raven_kernel.decisions import Ask
+from raven_kernel.execution import Executor
 from raven_kernel.messages import ToolCall
 from raven_kernel.session import SessionStore
 
@@ -38,25 +39,8 @@ class Approval:
 
 
 class Approver(Protocol):
-    async def approve(self, call: ToolCall, reason: str, turn: "Turn") -> Approval | None:
-        """A person's decision about the call, or `None` if nobody is there."""
-
-
-@dataclass(frozen=True)
-class Completed:
-    """A finished command. `exit_code` is `None` if its time ran out."""
-
-    output: str
-    exit_code: int | None
-
-
-class Executor(Protocol):
-    sandboxed: bool
-
-    async def run(
-        self, command: str, *, folder: Path, environment: Mapping[str, str], seconds: float
-    ) -> Completed:
-        """Run a shell command with no input and bounded output, and leave no process behind."""
+    async def approve(self, call: ToolCall, asks: Sequence[Ask], turn: "Turn") -> Approval | None:
+        """The decision about the call, or `None` if nobody is there."""
 
 
 APPROVER = Service[Approver]("approver")

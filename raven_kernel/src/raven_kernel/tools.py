@@ -19,6 +19,7 @@ from raven_kernel.threads import invoke
 from raven_kernel.turns import Turn
 
 Load = Literal["always", "auto", "on_demand"]
+UNSAID = ("title", "additionalProperties")
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +111,6 @@ class FunctionTool:
             return await invoke(self.function, **given, **fixed, **dict.fromkeys(wants_turn, turn))
 
         parameters = model.model_json_schema(schema_generator=_LeanSchema)
-        parameters.pop("additionalProperties", None)
         description = inspect.getdoc(self.function) or ""
         return Tool(description=description, parameters=parameters, run=run, check=check, **options)
 
@@ -169,7 +169,9 @@ class _LeanSchema(GenerateJsonSchema):
         return False
 
     def model_schema(self, schema: Any) -> Json:
-        return {key: value for key, value in super().model_schema(schema).items() if key != "title"}
+        return {
+            key: value for key, value in super().model_schema(schema).items() if key not in UNSAID
+        }
 
     def default_schema(self, schema: Any) -> Json:
         if schema.get("default", ...) is None and schema["schema"]["type"] == "nullable":

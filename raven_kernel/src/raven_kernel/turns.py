@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from enum import StrEnum
 from hashlib import sha256
@@ -136,7 +138,9 @@ class Turn:
         self.usage = Usage()
         self.tool_calls: list[CallSummary] = []
         self.unattended = False
-        self.asking = asyncio.Lock()
+        self.approving = asyncio.Lock()
+        self.time_limits: set[asyncio.Timeout] = set()
+        self._asking = asyncio.Lock()
         self.given_up: set[object] = set()
         """The hooks and outlets that are not tried again in this turn."""
         self.state: dict[str, Any] = {}
@@ -147,6 +151,21 @@ class Turn:
         """Where this session's long tool results are kept."""
         name = sha256(os.fsencode(self.request.session)).hexdigest()[:12]
         return self.raven.home / "output" / name
+
+    @asynccontextmanager
+    async def waiting_for_a_person(self) -> AsyncIterator[None]:
+        """One question at a time, with the running tools' clocks stopped."""
+        async with self._asking:
+            now = asyncio.get_running_loop().time
+            running = (each for each in self.time_limits if not each.expired())
+            left = {each: (each.when() or 0) - now() for each in running}
+            for limit in left:
+                limit.reschedule(None)
+            try:
+                yield
+            finally:
+                for limit in left.keys() & self.time_limits:
+                    limit.reschedule(now() + left[limit])
 
     def heed_stop(self) -> None:
         """A tool or a hook may have swallowed the cancellation."""

@@ -1,10 +1,23 @@
 """The `shell` plugin: the `exec` tool, on whichever executor is on."""
 
+import asyncio
+from contextlib import suppress
 from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from raven_kernel import EXECUTOR, Ask, Tool, ToolError, ToolResult, Turn, hookimpl, tool
+from raven_kernel import (
+    EXECUTOR,
+    Access,
+    Ask,
+    Command,
+    Tool,
+    ToolError,
+    ToolResult,
+    Turn,
+    hookimpl,
+    tool,
+)
 from raven_shell.environment import command_environment
 
 MAX_SECONDS = 3600
@@ -33,20 +46,26 @@ async def run_command(
         raise ToolError(
             f"A command may hold {MAX_COMMAND_BYTES} bytes and no NUL. Put long text in a file."
         )
-    done = await turn.raven.service(EXECUTOR).run(
-        command,
-        folder=turn.workspace,
-        environment=command_environment(settings.pass_env),
-        seconds=seconds,
+    process = await turn.raven.service(EXECUTOR).start(
+        Command(
+            line=command,
+            folder=turn.workspace,
+            environment=command_environment(settings.pass_env),
+            access=Access({"/": "read", str(turn.workspace): "write"}),
+        )
     )
-    if done.exit_code == 0:
-        return ToolResult(done.output)
-    ending = (
-        f"timed out after {seconds:g} s"
-        if done.exit_code is None
-        else f"exit code {done.exit_code}"
-    )
-    return ToolResult(f"{done.output.rstrip()}\n[{ending}]".lstrip("\n"), status="error")
+    code = None
+    try:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                code = await process.wait()
+    finally:
+        await process.stop()
+    output = process.take_output()
+    if code == 0:
+        return ToolResult(output)
+    ending = f"timed out after {seconds:g} s" if code is None else f"exit code {code}"
+    return ToolResult(f"{output.rstrip()}\n[{ending}]".lstrip("\n"), status="error")
 
 
 @hookimpl
@@ -57,5 +76,5 @@ async def register_tools() -> list[object]:
 @hookimpl
 async def check_tool_call(tool: Tool, turn: Turn) -> Ask | None:
     if tool.name == "exec" and not turn.raven.service(EXECUTOR).sandboxed:
-        return Ask("Commands run with no sandbox.")
+        return Ask("Commands run with no sandbox.", "host")
     return None

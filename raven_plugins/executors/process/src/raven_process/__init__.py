@@ -1,0 +1,12 @@
+"""What executors share: a process tree that cannot outlive Raven, and bounded output."""
+
+from collections.abc import Mapping
+
+from raven_kernel import Executor, Service
+from raven_process.capture import Capture
+from raven_process.child import KEEPER, Child, shell, spawn
+
+__all__ = ["KEEPER", "MACHINES", "Capture", "Child", "shell", "spawn"]
+
+MACHINES = Service[Mapping[str, Executor]]("machines")
+"""Other computers, by the names that the model may use."""
