@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+from raven_broker import BROKER, Answer
 from raven_kernel import Approval, hookimpl
 
 
@@ -31,9 +32,22 @@ class Person:
         self.approval = Approval(granted, reason)
         self.asked = []
 
-    async def approve(self, call, reason, turn):
-        self.asked.append((call.name, reason))
+    async def approve(self, call, asks, turn):
+        self.asked.append((call.name, " ".join(ask.reason for ask in asks)))
         return self.approval
+
+
+class Answering:
+    """A respondent for the broker. Each answer is an `Answer`, or the number of a choice."""
+
+    def __init__(self, raven, *answers):
+        self.answers, self.questions = list(answers), []
+        raven.service(BROKER).attach(self)
+
+    async def ask(self, question, turn):
+        self.questions.append(question)
+        answer = self.answers.pop(0)
+        return Answer(answer) if isinstance(answer, int) else answer
 
 
 def results(request):

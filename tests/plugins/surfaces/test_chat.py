@@ -97,10 +97,10 @@ def test_ctrl_c_stops_the_turn_and_not_the_chat(terminal, endpoint, workspace):
 )
 def test_an_approval_shows_the_whole_command(terminal, endpoint, typed, result):
     endpoint.will(uses("exec", command="echo ran\n# \x1b[2K\rhidden"), says("finished"))
-    chat = terminal("run")
+    chat = terminal("run", "--without", "sandbox")
     enter(chat, "go\r")
-    chat.expect_exact("command: echo ran\r\n    | # \\x1b[2K\\rhidden")
-    chat.expect("Allow?")
+    chat.expect_exact("command: echo ran\r\n    | # \\x1b[2K\\r")
+    chat.expect("Enter is no:")
     chat.sendline(typed)
     chat.expect("finished")
     assert endpoint.requests[1].results == [result]
@@ -108,16 +108,16 @@ def test_an_approval_shows_the_whole_command(terminal, endpoint, typed, result):
 
 def test_a_one_shot_in_a_pipeline_asks_at_the_terminal(terminal, cli, endpoint, workspace):
     endpoint.will(uses("exec", command="echo ran"), repeats_result)
-    shell = terminal("-c", f"echo go | '{cli.program}' run > out", program="bash")
-    shell.expect("Allow?")
+    shell = terminal("-c", f"echo go | '{cli.program}' run --without sandbox > out", program="bash")
+    shell.expect("Enter is no:")
     shell.sendline("y")
     assert (ending(shell), (workspace / "out").read_text()) == (0, "ran\n")
 
 
 def test_ctrl_c_at_a_question_runs_nothing(terminal, endpoint, workspace):
     endpoint.will(uses("exec", command="touch marker"))
-    process = terminal("run", "go")
-    process.expect("Allow?")
+    process = terminal("run", "--mode", "ask", "go")
+    process.expect("Enter is no:")
     process.sendintr()
     assert (ending(process), (workspace / "marker").exists()) == (130, False)
 
@@ -149,3 +149,18 @@ def test_no_part_of_an_answer_is_dropped_in_rendering(terminal, endpoint):
     assert "out/plot.png" in printed
     assert "notes/source.md" in printed
     assert min(process.before.count("q"), process.before.count("z")) >= 150
+
+
+def test_questions_take_a_number_with_a_note_the_default_or_words(terminal, endpoint):
+    choices = {"choices": ["red", "blue"], "recommended": "blue"}
+    questions = [{"question": f"{name}?", **choices} for name in ("Door", "Roof", "Wall")]
+    endpoint.will(uses("ask_user", questions=questions), says("thanks"))
+    process = terminal("run", "go")
+    for typed in ("1: but dark", "", "green"):
+        process.expect_exact("2. blue (recommended)")
+        process.expect("recommended one:")
+        process.sendline(typed)
+    assert ending(process) == 0
+    assert endpoint.requests[1].results == [
+        "Door?\n-> red (their note: but dark)\nRoof?\n-> blue\nWall?\n-> green"
+    ]

@@ -9,11 +9,12 @@ from typing import Any, get_args
 
 import click
 
-from raven_kernel import APPROVER, SESSIONS, ConfigError, Mode, Raven
-from raven_terminal.approval import TerminalApprover
+from raven_broker import BROKER
+from raven_kernel import SESSIONS, ConfigError, Mode, Raven
 from raven_terminal.dry_run import DryRun
 from raven_terminal.oneshot import one_shot
 from raven_terminal.prompt import read_prompt
+from raven_terminal.questions import Keyboard
 from raven_terminal.screen import EventLines, Screen
 from raven_terminal.streams import reserved_stdout
 
@@ -84,10 +85,11 @@ def run(
             without=_names(without),
             only=_names(only) if only else None,
             settings=settings,
-            services={APPROVER: TerminalApprover(screen)},
             listener=screen.watch,
             **passed_on,
         ) as raven:
+            if broker := raven.find(BROKER):
+                broker.attach(Keyboard(screen))
             if not raven.hooks.chain("run_turn"):
                 raven.models.primary()
             name = await _newest(raven) if resume else session

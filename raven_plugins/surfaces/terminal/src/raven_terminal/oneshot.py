@@ -62,5 +62,5 @@ def explain_ending(screen: Screen, reply: Reply) -> None:
     elif reply.status == "needs_approval":
         screen.remark(
             "An action needed approval, and nobody was there to give it. "
-            "Run this at a terminal, or pass --mode full to skip the asking."
+            "Run this at a terminal, see `raven permissions allow`, or pass --mode full."
         )

@@ -1,35 +1,35 @@
-"""Asks the person at the terminal whether a call may run."""
+"""Puts the broker's questions and approvals to the person at the terminal."""
 
 import asyncio
-import json
 import os
 import sys
 import termios
 from contextlib import suppress
 
-from raven_kernel import Approval, ToolCall, Turn
+from raven_broker import Answer, Question
+from raven_kernel import Turn
 from raven_terminal.screen import Screen
 
 
-class TerminalApprover:
+class Keyboard:
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
 
-    async def approve(self, call: ToolCall, reason: str, turn: Turn) -> Approval | None:
+    async def ask(self, question: Question, turn: Turn) -> Answer | None:
         if (keyboard := _open_keyboard()) is None:
             return None
         try:
             self._screen.pause()
-            self._screen.remark(f"{reason}\n{_in_full(call)}")
+            self._screen.remark(_in_full(question))
             # What was typed before the question is no answer to it.
             termios.tcflush(keyboard, termios.TCIFLUSH)
-            print("Allow? [y/N, or say why not] ", end="", file=sys.stderr, flush=True)
-            typed = await _read_line(keyboard)
+            print(_hint(question), end=" ", file=sys.stderr, flush=True)
+            return _understand(await _read_line(keyboard), question)
+        except asyncio.CancelledError:
+            print(file=sys.stderr)
+            raise
         finally:
             os.close(keyboard)
-        if typed.lower() in ("y", "yes"):
-            return Approval(True)
-        return Approval(False, "" if typed.lower() in ("n", "no") else typed)
 
 
 def _open_keyboard() -> int | None:
@@ -42,12 +42,39 @@ def _open_keyboard() -> int | None:
     return None
 
 
-def _in_full(call: ToolCall) -> str:
-    lines = [f"  {call.name}"]
-    for name, value in call.arguments.items():
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        lines.append(f"    {name}: " + text.replace("\n", "\n    | "))
-    return "\n".join(lines)
+def _in_full(question: Question) -> str:
+    choices = (
+        f"  {index + 1}. {choice}{' (recommended)' * (index == question.recommended)}"
+        for index, choice in enumerate(question.choices)
+    )
+    detail = "\n".join(f"    {line}" for line in question.detail.split("\n")) * bool(
+        question.detail
+    )
+    return "\n".join(filter(None, [question.text, detail, *choices]))
+
+
+def _hint(question: Question) -> str:
+    if question.kind == "approval":
+        return "A number, y, or why not; Enter is no:"
+    enter = "; Enter takes the recommended one" if question.recommended is not None else ""
+    return f"A number or your own words{enter}:" if question.choices else "Your answer:"
+
+
+def _understand(typed: str, question: Question) -> Answer:
+    numbers = [str(index + 1) for index in range(len(question.choices))]
+    if question.kind == "approval":
+        if typed.lower() in ("y", "yes"):
+            return Answer(0)
+        if typed in numbers:
+            return Answer(int(typed) - 1)
+        return Answer(text="" if typed.lower() in ("n", "no") else typed)
+    # A choice that is itself a number wins over the number of another.
+    if typed in question.choices:
+        return Answer(question.choices.index(typed))
+    first, _, note = typed.partition(":")
+    if first in numbers and not note[:1].isdigit():
+        return Answer(int(first) - 1, note.strip())
+    return Answer(text=typed) if typed else Answer(question.recommended)
 
 
 async def _read_line(keyboard: int) -> str:
