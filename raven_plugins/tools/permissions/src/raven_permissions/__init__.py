@@ -1,0 +1,29 @@
+"""The `permissions` plugin: one waterfall for every tool.
+
+The gate holds its top: hard denies, the user's denies, and commands that destroy work. Whatever
+then asks, by any gate or by the mode, reaches the approver, which holds the rest: the user's
+allows, grants, the judge, and a person.
+"""
+
+from raven_broker import BROKER
+from raven_kernel import APPROVER, Ask, Deny, ToolCall, Turn, hookimpl
+from raven_permissions import specs
+from raven_permissions.approver import Waterfall
+from raven_permissions.gate import objection
+from raven_permissions.settings import Settings
+
+__all__ = ["Settings"]
+
+provides_default = [APPROVER]
+uses = [BROKER]
+hookspecs = [specs]
+
+
+@hookimpl
+async def register_services(settings: Settings) -> dict[object, object]:
+    return {APPROVER: Waterfall(settings)}
+
+
+@hookimpl(tryfirst=True)
+async def check_tool_call(call: ToolCall, turn: Turn, settings: Settings) -> Deny | Ask | None:
+    return objection(call, turn, settings)
