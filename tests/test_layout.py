@@ -51,7 +51,7 @@ def test_a_member_imports_only_public_names_of_what_it_declares(folder):
             continue
         if top.startswith("raven_"):
             assert module == top
-            assert top.replace("_", "-plugin-", top != "raven_kernel").replace("_", "-") in declared
+            assert normal(top.replace("_", "-plugin-", top != "raven_kernel")) in declared
             assert set(names) <= set(__import__(top).__all__)
         else:
             assert declared & set(map(normal, DISTRIBUTIONS[top])), module
