@@ -1,0 +1,5 @@
+"""The `places` plugin: the one policy on where commands and file tools may read and write."""
+
+from raven_places.policy import Places, Settings
+
+__all__ = ["Places", "Settings"]

@@ -1,5 +1,6 @@
 """The `files` plugin: tools to read, write, edit, list and search files."""
 
+from contextlib import suppress
 from typing import Annotated
 
 from pydantic import BaseModel, Field
@@ -9,9 +10,7 @@ from raven_files.disk import explained
 from raven_files.jobs import Job
 from raven_files.paging import Span
 from raven_files.policy import Policy
-from raven_kernel import Ask, Deny, ToolCall, ToolResult, Turn, hookimpl, in_thread, tool
-
-__all__ = ["Policy"]
+from raven_kernel import Ask, Deny, ToolCall, ToolError, ToolResult, Turn, hookimpl, in_thread, tool
 
 READERS = ("read_file", "list_dir", "glob", "grep")
 WRITERS = ("write_file", "edit_file")
@@ -110,6 +109,18 @@ async def register_tools() -> list[object]:
 async def check_tool_call(call: ToolCall, turn: Turn) -> Deny | Ask | None:
     if call.name in READERS or call.name in WRITERS:
         return Policy.of(turn).judge(call.arguments.get("path"), writes=call.name in WRITERS)
+    return None
+
+
+@hookimpl(optionalhook=True)
+async def preview_tool_call(call: ToolCall, turn: Turn) -> str | None:
+    if call.name in WRITERS:
+        from raven_files.preview import preview
+
+        policy = Policy.of(turn)
+        with suppress(OSError, ToolError):  # the approval then shows the arguments
+            if policy.follow(real := policy.admitted_to_write(call.arguments["path"])):
+                return await in_thread(preview, real, call.arguments)
     return None
 
 

@@ -16,25 +16,35 @@ ENDING = re.compile(r"\r?\n")
 
 def edit(real: str, old: str, new: str, everywhere: bool, asked: str | None) -> str:
     """Says what it did."""
-    if not old:
-        raise ToolError("old_text is empty. Give the text to replace, or use write_file")
-    old_lines, new_lines = ENDING.split(old), ENDING.split(new)
-    if old_lines == new_lines:
-        raise ToolError("old_text and new_text are the same, and an edit keeps line endings")
     with disk.lock(real):
         status = disk.writable(real)
         if status.st_size > MAX_BYTES:
             raise ToolError(f"a file to edit may hold {MAX_BYTES:,} bytes at most")
         with disk.open_file(real) as file:
-            content = file.readall()
-        encoding = encoding_of(content, asked)
-        content = content[len(encoding.mark) :]
-        text = _decode(content, encoding)
-        places = _places(text, old_lines, everywhere)
-        changes = list(zip(places, _replacements(text, places, old_lines, new_lines), strict=True))
-        disk.replace(real, encoding.mark + _splice(content, text, changes, encoding), status)
+            content, where = edited(file.readall(), old, new, everywhere, asked)
+        disk.replace(real, content, status)
+    return where
+
+
+def edited(
+    content: bytes, old: str, new: str, everywhere: bool, asked: str | None
+) -> tuple[bytes, str]:
+    """The new content, and where it changed."""
+    if not old:
+        raise ToolError("old_text is empty. Give the text to replace, or use write_file")
+    old_lines, new_lines = ENDING.split(old), ENDING.split(new)
+    if old_lines == new_lines:
+        raise ToolError("old_text and new_text are the same, and an edit keeps line endings")
+    encoding = encoding_of(content, asked)
+    content = content[len(encoding.mark) :]
+    text = _decode(content, encoding)
+    places = _places(text, old_lines, everywhere)
+    changes = list(zip(places, _replacements(text, places, old_lines, new_lines), strict=True))
     where = f"line {_line_of(places[0])}"
-    return where if len(places) == 1 else f"{len(places)} places, from {where}"
+    return (
+        encoding.mark + _splice(content, text, changes, encoding),
+        where if len(places) == 1 else f"{len(places)} places, from {where}",
+    )
 
 
 def _decode(content: bytes, encoding: Encoding) -> str:

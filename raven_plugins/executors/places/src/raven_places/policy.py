@@ -1,0 +1,207 @@
+"""Where commands and file tools may go. Every judgement is of a real path."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from raven_kernel import Access, Ask, Deny, Level, Turn
+from raven_places import lists
+from raven_places.repositories import run_by_git
+
+OWN = "is part of Raven's own settings and state"
+SECRET = "may hold credentials"
+HIDDEN = "is hidden by the settings"
+RUNS_LATER = "can make commands run later"
+OUTSIDE = "is outside the workspace"
+
+
+class Settings(BaseModel):
+    hidden: list[str] = []
+    readable: list[str] = []
+    writable: list[str] = []
+    confine: bool = False
+
+
+class Rule(NamedTuple):
+    level: Level
+    why: str = OUTSIDE
+
+
+class Places:
+    """One turn's rules. The deepest place decides, and at one depth a guard beats an opening.
+
+    Guards are compared without case, as a Mac's disk does.
+    """
+
+    def __init__(self, turn: Turn) -> None:
+        plugin = turn.raven.plugins.get("places")
+        settings: Settings = (plugin and plugin.settings) or Settings()
+        self.workspace = os.path.realpath(turn.workspace)
+        self.output = os.path.realpath(turn.output_folder)
+        self._user = os.path.realpath(os.path.expanduser("~"))
+
+        self._open: dict[str, Level] = {"/": "none" if settings.confine else "read"}
+        self._open |= dict.fromkeys(_private(os.environ.get("TMPDIR")), "none")
+        visible = [self._user] if self._user not in self._open else []
+        if settings.confine:
+            system = (*map(os.path.realpath, lists.SYSTEM), *self._in_home(lists.TOOLCHAINS))
+            visible = list(filter(os.path.exists, system))
+        readable, writable = self._named(settings.readable), self._named(settings.writable)
+        self._open |= dict.fromkeys([self.workspace, *filter(os.path.exists, writable)], "write")
+        for real in (*visible, *_python(), *readable):
+            if Access(self._open).level(real) == "none":
+                self._open[real] = "read"
+        self._chosen = frozenset(writable)
+
+        home = os.fspath(turn.raven.home)
+        self._guards = dict.fromkeys(self._in_home(lists.CREDENTIALS), Rule("none", SECRET))
+        self._guards |= dict.fromkeys(self._named(settings.hidden), Rule("none", HIDDEN))
+        own = {home: Rule("none", OWN), os.path.realpath(turn.raven.config.file): Rule("none", OWN)}
+        own |= dict.fromkeys((f"{home}/skills", self.output), Rule("read", OWN))
+        own |= {real: Rule("read", OWN) for real in _python() if real.startswith(f"{home}/")}
+        for real in (*readable, *writable):
+            if _within(real, home) and real != self.workspace:
+                self._open.pop(real, None)
+            elif real in writable:
+                self._guards.pop(real, None)
+            elif guard := next((v for k, v in self._guards.items() if _within(real, k)), None):
+                self._guards[real] = Rule("read", guard.why)
+        self._guards |= own
+        self._folded = {real.casefold(): rule for real, rule in self._guards.items()}
+
+    @classmethod
+    def of(cls, turn: Turn) -> "Places":
+        places: Places | None = turn.state.get("places")
+        if places is None:
+            places = turn.state["places"] = cls(turn)
+        return places
+
+    def resolve(self, path: str) -> str | None:
+        """The real path, from the workspace. `None` if a link in it leads in a circle."""
+        path = os.path.join(self.workspace, os.path.expanduser(path))
+        # `realpath` gives up at a circle, and leaves the links after it unresolved.
+        real = os.path.realpath(path)
+        if real != path and real != os.path.realpath(real):
+            return None
+        return real
+
+    def judge(self, real: str, *, writes: bool) -> Deny | Ask | None:
+        """`None` if it is allowed already, and `Deny` if it can never be."""
+        level, why = self._rule(real)
+        if level == "read" and not writes:
+            return None
+        if writes and why == OUTSIDE and self._runs_later(real):
+            why = RUNS_LATER
+        elif level == "write":
+            return None
+        reason = f"{real!r} {why}."
+        if why == OWN:
+            return Deny(reason)
+        return Ask(reason, f"{'write' if writes else 'read'}:{real}")
+
+    def access(
+        self, *, network: bool = False, read: Iterable[str] = (), write: Iterable[str] = ()
+    ) -> Access:
+        """The defaults and these granted real paths. A grant lifts no guard that lies below it.
+
+        It names a guarded path that is missing, or a link, if a command could put a file there.
+        """
+        write = [real for real in write if self._rule(real).why != OWN]
+        opened = self._open | dict.fromkeys(write, "write")
+        around = Access(opened)
+        places = opened | {
+            real: rule.level
+            for real, rule in self._guards.items()
+            if real not in write and (os.access(real, os.F_OK) or around.level(real) == "write")
+        }
+        access = Access(places, network)
+        for real in read:
+            if self._rule(real).why != OWN and access.level(real) == "none":
+                places[real] = "read"
+        for real in self._run_later({self.workspace, *self._chosen, *write}):
+            if real not in write and access.level(real) == "write":
+                places[real] = "read"
+        return access
+
+    def is_writable_place(self, real: str) -> bool:
+        """Whether it lies in the workspace or in a `writable` place, guarded or not."""
+        return Access(self._open).level(real) == "write"
+
+    @cached_property
+    def unsearched(self) -> frozenset[str]:
+        """What a walk must pass by, in folded case."""
+        private = (real.casefold() for real, level in self._open.items() if level == "none")
+        return frozenset((*private, *(k for k, v in self._folded.items() if v.level == "none")))
+
+    def _rule(self, real: str) -> Rule:
+        while True:
+            if guard := self._folded.get(real.casefold()):
+                return guard
+            if level := self._open.get(real):
+                return Rule(level)
+            real = real.rpartition("/")[0] or "/"
+
+    def _runs_later(self, real: str) -> bool:
+        if real in self._chosen:
+            return False
+        guarded = self._run_later({self.workspace, *self._chosen})
+        return "/.git/" in f"{real.casefold()}/" or any(_within(real, each) for each in guarded)
+
+    def _run_later(self, tops: Iterable[str]) -> list[str]:
+        """Looked for anew each time, since a turn's commands make repositories."""
+        found = self._in_home(lists.RUN_LATER)
+        for path in (path for top in tops if os.path.isdir(top) for path in run_by_git(top)):
+            found += [path, os.path.realpath(path)] if os.path.islink(path) else [path]
+        return [real for real in found if real not in self._chosen]
+
+    def _named(self, paths: Iterable[str]) -> list[str]:
+        return [real for path in paths if (real := self.resolve(path))]
+
+    def _in_home(self, names: Iterable[str]) -> list[str]:
+        """Each name's path, and where it leads: dotfiles are often links into a repository."""
+        start = os.path.join(self._user, "")
+        found = []
+        for name in names:
+            found.append(path := start + name)
+            if self._present is None or name.partition("/")[0] in self._present:
+                found += [real] if (real := _leads_to(start, name)) != path else []
+        return found
+
+    @cached_property
+    def _present(self) -> frozenset[str] | None:
+        with suppress(OSError):
+            return frozenset(os.listdir(self._user))
+        return None
+
+
+def _leads_to(start: str, name: str) -> str:
+    """Quicker than `realpath` where there is no link, as is usual."""
+    if any(os.path.islink(start + part) for part in _beginnings(name)):
+        return os.path.realpath(start + name)
+    return start + name
+
+
+def _beginnings(name: str) -> Iterator[str]:
+    while name:
+        yield name
+        name = name.rpartition("/")[0]
+
+
+def _within(real: str, folder: str) -> bool:
+    return f"{real}/".casefold().startswith(f"{folder}/".casefold())
+
+
+@cache
+def _private(temp: str | None) -> tuple[str, ...]:
+    known = lists.PRIVATE_ON_MAC if sys.platform == "darwin" else lists.PRIVATE
+    return tuple({os.path.realpath(path) for path in (*known, temp) if path} - {"/"})
+
+
+@cache
+def _python() -> tuple[str, ...]:
+    return tuple(sorted({os.path.realpath(path) for path in (sys.prefix, sys.base_prefix)}))
