@@ -4,7 +4,10 @@ import asyncio
 import fcntl
 import os
 import socket
-from contextlib import asynccontextmanager
+import subprocess
+import sys
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 import pytest
 
@@ -75,6 +78,38 @@ async def finish(executor, line, folder, **options):
     async with started(executor, line, folder, **options) as process:
         code = await asyncio.wait_for(process.wait(), PATIENCE_SECONDS)
     return code, process.take_output()
+
+
+RAVEN_WITH_A_COMMAND = """
+import asyncio, pathlib, sys
+from raven_kernel import EXECUTOR, Raven
+from raven_kernel.testing import ScriptedModel
+from support.executor_contract import finish
+
+async def main():
+    async with Raven(model=ScriptedModel()) as raven:
+        await finish(raven.service(EXECUTOR), sys.argv[1], pathlib.Path.cwd())
+
+asyncio.run(main())
+"""
+
+
+async def outlives_a_killed_raven(workspace):
+    """Whether a command on the executor that the settings choose survives kill -9."""
+    locks = [workspace / name for name in "ab"]
+    line = f"{hold('a', own_session=True)}; {hold('b')}"
+    with subprocess.Popen(
+        [sys.executable, "-c", RAVEN_WITH_A_COMMAND, line],
+        cwd=workspace,
+        env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])},
+    ) as raven:
+        try:
+            await until(lambda: all(map(is_held, locks)))
+        finally:
+            raven.kill()
+    with suppress(TimeoutError):
+        await until(lambda: not any(map(is_held, locks)))
+    return any(map(is_held, locks))
 
 
 class ExecutorContract:

@@ -1,0 +1,95 @@
+"""One machine, reached by the system's OpenSSH client."""
+
+import os
+import shutil
+from pathlib import Path
+
+from raven_kernel import Command, Notice, Process, Raven, ToolError
+from raven_process import Client, Remote
+from raven_ssh.settings import MachineSettings
+
+LOGIN_SECONDS = 60
+# On the command line, these outrank the user's ssh_config.
+OPTIONS = {
+    "BatchMode": "yes",
+    "StrictHostKeyChecking": "yes",
+    "NoHostAuthenticationForLocalhost": "no",
+    "UpdateHostKeys": "no",
+    "ForwardAgent": "no",
+    "ForwardX11": "no",
+    "ClearAllForwardings": "yes",
+    "Tunnel": "no",
+    "PermitLocalCommand": "no",
+    "RemoteCommand": "none",
+    "RequestTTY": "no",
+    "ControlPath": "none",
+    "ConnectTimeout": "15",
+    "ServerAliveInterval": "15",
+    "LogLevel": "ERROR",
+}
+# The client gets no more, because SendEnv could pass it on.
+CLIENT_VARIABLES = ("PATH", "HOME", "USER", "SHELL", "TMPDIR", "SSH_AUTH_SOCK", "KRB5CCNAME")
+# The client's own words hold addresses and paths, so the model gets these in their place.
+CAUSES = {
+    "Host key verification failed": "its host key is unknown or has changed",
+    "Permission denied": "it refused the login",
+    "Could not resolve": "its address was not found",
+    "Connection refused": "it refused the connection",
+    "timed out": "it did not answer",
+}
+
+
+class Machine:
+    sandboxed = False
+
+    def __init__(self, name: str, settings: MachineSettings, raven: Raven) -> None:
+        self.description = settings.description
+        self._name, self._settings, self._raven = name, settings, raven
+
+    async def start(self, command: Command) -> Process:
+        if not (program := shutil.which("ssh")):
+            raise ToolError("The program ssh was not found. Install the OpenSSH client.")
+        connection = Connection(self._name, self._raven)
+        environment = {name: os.environ[name] for name in CLIENT_VARIABLES if name in os.environ}
+        await connection.open([program, *self._arguments(), "exec sh"], environment)
+        # A login starts in the home folder.
+        first, slash, rest = self._settings.folder.partition("/")
+        folder = f"./{rest}" if first == "~" else first + slash + rest
+        return await Remote.start(connection, command, folder, seconds=LOGIN_SECONDS)
+
+    def _arguments(self) -> list[str]:
+        settings, options = self._settings, dict(OPTIONS)
+        if settings.key:
+            options |= {"IdentityFile": self._quote(settings.key), "IdentitiesOnly": "yes"}
+        if settings.known_hosts:
+            options["UserKnownHostsFile"] = self._quote(settings.known_hosts)
+            options["GlobalKnownHostsFile"] = "none"
+        flags = {
+            "-F": settings.config and self._locate(settings.config),
+            "-p": settings.port,
+            "-l": settings.user,
+        }
+        return [
+            *(f"-o{name}={value}" for name, value in options.items()),
+            *(f"{flag}{value}" for flag, value in flags.items() if value),
+            *("--", settings.host),
+        ]
+
+    def _locate(self, path: Path) -> str:
+        return str(self._raven.home / path.expanduser())
+
+    def _quote(self, path: Path) -> str:
+        escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "%": "%%"})
+        return f'"{self._locate(path).translate(escapes)}"'
+
+
+class Connection(Client):
+    def __init__(self, name: str, raven: Raven) -> None:
+        super().__init__()
+        self._name, self._raven = name, raven
+
+    async def explain(self) -> str:
+        causes = (cause for words, cause in CAUSES.items() if words in self.complaint)
+        text = f"Machine {self._name} cannot be used: {next(causes, 'the connection ended')}."
+        await self._raven.emit(Notice(f"{text} {self.complaint}".strip(), plugin="ssh"))
+        return text

@@ -1,0 +1,202 @@
+"""The ssh executor against OpenSSH's own server, on loopback, with keys made for the test."""
+
+import getpass
+import json
+import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from raven_kernel import EXECUTOR, ToolError
+from raven_kernel.testing import ScriptedModel
+from raven_process import MACHINES
+from support.executor_contract import (
+    ExecutorContract,
+    after,
+    finish,
+    hold,
+    is_held,
+    outlives_a_killed_raven,
+    until,
+)
+
+
+def find_sshd():
+    return shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
+
+
+def make_key(path):
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", path], check=True)
+    return Path(f"{path}.pub").read_text()
+
+
+@pytest.fixture(scope="module")
+def sshd(tmp_path_factory):
+    if not find_sshd() and os.getuid() == 0 and shutil.which("apt-get"):
+        subprocess.run(["apt-get", "update"], check=True)
+        subprocess.run(
+            ["apt-get", "install", "-y", "--no-install-recommends", "openssh-server"],
+            env={**os.environ, "DEBIAN_FRONTEND": "noninteractive"},
+            check=True,
+        )
+    assert find_sshd(), "Install openssh-server."
+    if os.getuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)
+    folder = tmp_path_factory.mktemp("sshd")
+    (keys := folder / 'my "keys" 100%').mkdir()
+    (home := folder / "home").mkdir()
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    (keys / "known").write_text(f"[127.0.0.1]:{port} {make_key(folder / 'host')}")
+    (folder / "authorized").write_text(make_key(keys / "key"))
+    (folder / "banner").write_text("Welcome to 127.0.0.1\n")
+    (home / ".bashrc").write_text("echo Logged in to 127.0.0.1; echo A warning >&2\n")
+    (folder / "config").write_text(
+        f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nBanner {folder}/banner\n"
+        f"AuthorizedKeysFile {folder}/authorized\nSetEnv HOME={home}\nAcceptEnv *\n"
+        "PidFile none\nStrictModes no\nUsePAM yes\nPermitUserRC no\n"
+        "PasswordAuthentication no\nKbdInteractiveAuthentication no\n"
+    )
+    log = folder / "log"
+    with subprocess.Popen([find_sshd(), "-D", "-f", folder / "config", "-E", log]) as server:
+        try:
+            while not (log.exists() and "Server listening" in log.read_text()):
+                assert server.poll() is None, log.read_text()
+                time.sleep(0.02)
+            yield SimpleNamespace(port=port, keys=keys, home=home)
+        finally:
+            server.terminate()
+
+
+@pytest.fixture
+def configure(sshd, write, workspace, monkeypatch):
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    write("ssh_config", "SendEnv LC_* SOME_*\n")
+
+    def configure(**changes):
+        machine = {
+            "host": "127.0.0.1",
+            "port": sshd.port,
+            "user": getpass.getuser(),
+            "key": str(sshd.keys / "key"),
+            "known_hosts": str(sshd.keys / "known"),
+            "config": "ssh_config",
+            "folder": str(workspace),
+        } | changes
+        table = "\n".join(f"{name} = {json.dumps(value)}" for name, value in machine.items())
+        write("config.toml", f'[services]\nexecutor = "ssh"\n[plugins.ssh.machines.lab]\n{table}')
+
+    configure()
+    return configure
+
+
+@pytest.fixture
+def run_on_lab(configure, make_raven, workspace):
+    async def run(line, **changes):
+        configure(**changes)
+        async with make_raven(ScriptedModel()) as raven:
+            return await finish(raven.service(MACHINES)["lab"], line, workspace)
+
+    return run
+
+
+class TestSsh(ExecutorContract):
+    @pytest.fixture
+    async def executor(self, configure, make_raven):
+        async with make_raven(ScriptedModel()) as raven:
+            yield raven.service(EXECUTOR)
+
+    async def test_the_machine_keeps_its_own_path_and_home(self, run, sshd):
+        local = {"PATH": "/local/bin", "HOME": "/local/home", "VIRTUAL_ENV": "/local/venv"}
+        code, output = await run("env", environment=local)
+        assert code == 0
+        assert f"HOME={sshd.home}\n" in output
+        assert "=/local/" not in output
+        assert "127.0.0.1" not in output
+
+    async def test_a_secret_is_on_no_command_line(self, start, workspace):
+        secret = os.urandom(8).hex()
+        line = f"touch up; {after('go')}; echo $TOKEN"
+        async with start(line, environment={"TOKEN": secret}) as process:
+            await until((workspace / "up").exists)
+            lines = b""
+            for path in Path("/proc").glob("[0-9]*/cmdline"):
+                with suppress(OSError):
+                    lines += path.read_bytes()
+            (workspace / "go").touch()
+            await process.wait()
+        assert process.take_output() == f"{secret}\n"
+        assert line.encode() in lines
+        assert secret.encode() not in lines
+
+    async def test_a_command_may_end_its_own_group(self, run):
+        assert await run("trap '' TERM; kill 0; echo after; exit 3") == (3, "after\n")
+
+    async def test_a_lost_connection_is_said_and_ends_the_command(self, run, workspace, notices):
+        session = "$(cut -d' ' -f4 /proc/$PPID/stat)"
+        code, output = await run(f"{hold('a')} & {after('a.held')}; kill -9 {session}; wait")
+        assert (code, output) == (255, "\n[Machine lab cannot be used: the connection ended.]")
+        assert "Machine lab" in notices()
+        await until(lambda: not is_held(workspace / "a"))
+
+
+async def test_nothing_outlives_a_killed_raven(configure, workspace):
+    assert not await outlives_a_killed_raven(workspace)
+
+
+async def test_a_folder_may_start_at_home(run_on_lab, workspace):
+    folder = f"~/{os.path.relpath(workspace, Path(f'~{getpass.getuser()}').expanduser())}"
+    assert await run_on_lab("pwd", folder=folder) == (0, f"{workspace}\n")
+
+
+async def test_a_command_does_not_run_in_place_of_a_missing_folder(run_on_lab, workspace):
+    code, output = await run_on_lab(f"touch {workspace}/ran", folder=str(workspace / "absent"))
+    assert code != 0
+    assert "absent" in output
+    assert not (workspace / "ran").exists()
+
+
+@pytest.mark.parametrize("fault", ["unknown host", "changed host", "wrong key", "closed port"])
+async def test_a_failure_gives_details_to_the_person_alone(
+    run_on_lab, fault, sshd, write, home, notices
+):
+    write("ssh_config", "StrictHostKeyChecking no\n")
+    write("empty", "")
+    write("changed", f"[127.0.0.1]:{sshd.port} {make_key(home / 'other')}")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        changes, cause = {
+            "unknown host": ({"known_hosts": "empty"}, "its host key is unknown or has changed"),
+            "changed host": ({"known_hosts": "changed"}, "its host key is unknown or has changed"),
+            "wrong key": ({"key": "other"}, "it refused the login"),
+            "closed port": ({"port": closed.getsockname()[1]}, "it refused the connection"),
+        }[fault]
+        with pytest.raises(ToolError) as caught:
+            await run_on_lab("true", **changes)
+    assert str(caught.value) == f"Machine lab cannot be used: {cause}."
+    assert "127.0.0.1" in notices()
+
+
+async def test_the_users_ssh_config_cannot_turn_on_forwarding(run_on_lab, write, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as own:
+        write(
+            "ssh_config",
+            f"""
+            Host alias
+            HostName 127.0.0.1
+            RemoteForward {tmp_path}/s 127.0.0.1:{own.getsockname()[1]}
+            PermitLocalCommand yes
+            LocalCommand touch {tmp_path}/local
+            RequestTTY force
+            RemoteCommand echo other
+            """,
+        )
+        assert await run_on_lab("echo mine", host="alias") == (0, "mine\n")
+    assert not (tmp_path / "s").exists()
+    assert not (tmp_path / "local").exists()
