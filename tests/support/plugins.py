@@ -50,6 +50,26 @@ class Answering:
         return Answer(answer) if isinstance(answer, int) else answer
 
 
+class Pretend:
+    """An executor that only notes what it was given, so that any command can be tried."""
+
+    def __init__(self, sandboxed):
+        self.sandboxed, self.commands = sandboxed, []
+
+    async def start(self, command):
+        self.commands.append(command)
+        return self
+
+    def take_output(self):
+        return "ran"
+
+    async def wait(self):
+        return 0
+
+    async def stop(self):
+        pass
+
+
 def results(request):
     return [message.text for message in request.messages if message.role == "tool"]
 

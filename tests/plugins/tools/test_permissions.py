@@ -13,29 +13,9 @@ from raven_kernel.testing import ScriptedModel, call, say
 from raven_permissions.dangers import destructive
 from raven_permissions.script import parse
 from support.endpoint import says, uses
-from support.plugins import Answering, hooks, results, toolbox
+from support.plugins import Answering, Pretend, hooks, results, toolbox
 
 ONCE, SESSION, ALWAYS, NO = range(4)
-
-
-class Pretend:
-    """An executor that only notes what it was given, so that any command can be tried."""
-
-    def __init__(self, sandboxed):
-        self.sandboxed, self.lines = sandboxed, []
-
-    async def start(self, command):
-        self.lines.append(command.line)
-        return self
-
-    def take_output(self):
-        return "ran"
-
-    async def wait(self):
-        return 0
-
-    async def stop(self):
-        pass
 
 
 @tool(ask=True)
@@ -59,7 +39,7 @@ def outcome(guarded):
     async def outcome(command, **options):
         async with guarded(**options) as raven:
             text = await raven.call_tool("exec", command=command)
-            assert raven.service(EXECUTOR).lines == [command] * (text == "ran")
+            assert len(raven.service(EXECUTOR).commands) == (text == "ran")
         return "runs" if text == "ran" else "asks" if "nobody is there" in text else "denied"
 
     return outcome

@@ -5,11 +5,18 @@ import tracemalloc
 
 import pytest
 
-from raven_kernel import APPROVER, EXECUTOR, Completed
+from raven_kernel import APPROVER, EXECUTOR
 from raven_kernel.testing import ScriptedModel, call, say
 from support.checks import exists, until, wait_for
 from support.endpoint import says, uses
-from support.plugins import Person
+from support.plugins import Answering, Person, Pretend
+
+
+@pytest.fixture(autouse=True)
+def on_the_host(write):
+    """These tests know children by their ids, which a sandbox would number anew."""
+    write("config.toml", "[plugins.sandbox]\nenabled = false")
+
 
 FULL = {"mode": "full"}
 # One child in the shell's group, one in a session of its own, and one that ignores SIGTERM.
@@ -122,12 +129,43 @@ async def test_an_approved_command_runs(make_raven):
     assert person.asked == [("exec", "Commands run with no sandbox.")]
 
 
-async def test_a_sandboxed_executor_needs_no_approval(make_raven):
-    class Boxed:
-        sandboxed = True
+async def test_in_a_sandbox_only_further_rights_ask(make_raven, tmp_path, workspace, home):
+    async with make_raven(services={EXECUTOR: (sandbox := Pretend(True))}) as raven:
+        person = Answering(raven, 0)
+        await raven.call_tool("exec", command="ls", write=["sub"])
+        await raven.call_tool("exec", command="pip install x", network=True, write=[str(tmp_path)])
+        assert "Denied" in await raven.call_tool("exec", command="ls", read=[str(home)])
+        assert "no machine" in await raven.call_tool("exec", command="ls", machine="lab")
+    (question,) = person.questions
+    assert f"exec(pip install) +network +write:{tmp_path}" in question.choices[1]
+    plain, granted = (each.access for each in sandbox.commands)
+    assert (plain.network, granted.network) == (False, True)
+    assert plain.level(f"{workspace}/a") == granted.level(f"{tmp_path}/a") == "write"
+    assert plain.level(f"{tmp_path}/a") != "write"
+    assert granted.level(f"{home}/config.toml") == "none"
 
-        async def run(self, command, **how):
-            return Completed(f"boxed {command}", 0)
 
-    async with make_raven(services={EXECUTOR: Boxed()}) as raven:
-        assert await raven.call_tool("exec", command="ls") == "boxed ls"
+async def test_a_background_command_is_polled_to_its_end(make_raven, workspace):
+    command = "echo one; until [ -e go ]; do sleep 0.01; done; echo two"
+    async with make_raven(settings=FULL) as raven:
+        started = await raven.call_tool("exec", command=command, background=True)
+        assert "[job 1 is running" in started
+        (workspace / "go").touch()
+        ended = await raven.call_tool("job", id=1)
+        assert (started + ended).count("one") == 1
+        assert ended.endswith("two\n[exit code 0]")
+        assert "no job 1" in await raven.call_tool("job", id=1)
+
+
+@pytest.mark.parametrize("how", ["stopped", "left running"])
+async def test_a_background_command_ends_when_stopped_or_with_raven(make_raven, workspace, how):
+    async with make_raven(
+        ScriptedModel(call("job", id=1), say("{result}")), settings=FULL
+    ) as raven:
+        await raven.call_tool("exec", command=f"{FAMILY}; sleep 60", background=True)
+        await until((workspace / "ready").exists)
+        assert "no job 1" in (await raven.run("from another session")).text
+        if how == "stopped":
+            assert await raven.call_tool("job", id=1, stop=True) == "[stopped]"
+            assert survivors(workspace) == []
+    assert survivors(workspace) == []
