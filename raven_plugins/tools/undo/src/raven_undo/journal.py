@@ -1,0 +1,161 @@
+"""One workspace's record: each path as it was last seen, copies, and what each turn changed."""
+
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from raven_kernel import RavenError, open_private
+from raven_undo.notes import STATE
+from raven_undo.tree import ABSENT, DIGEST_LENGTH, UNKNOWN, Tree, join
+
+WAIT_SECONDS = 25
+SCHEMA = """
+PRAGMA auto_vacuum = FULL;
+PRAGMA journal_mode = WAL;
+CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS copies (digest TEXT PRIMARY KEY, content BLOB);
+CREATE TABLE IF NOT EXISTS seen (
+    folder BLOB, name BLOB, state TEXT, PRIMARY KEY (folder, name)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS listings (
+    folder BLOB PRIMARY KEY, stamp INTEGER, names BLOB, stamps BLOB, subfolders BLOB);
+CREATE TABLE IF NOT EXISTS turns (
+    id TEXT PRIMARY KEY, session TEXT, text TEXT, time REAL,
+    running DEFAULT 1, commands DEFAULT 0, overlapped DEFAULT 0, gap TEXT DEFAULT '');
+CREATE TABLE IF NOT EXISTS changes (
+    turn TEXT REFERENCES turns ON DELETE CASCADE, path BLOB, old TEXT, new TEXT, written DEFAULT 0,
+    PRIMARY KEY (turn, path)) WITHOUT ROWID;
+PRAGMA user_version = 1;
+"""
+
+
+class UndoError(RavenError):
+    pass
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What may be copied. `secret` holds places in the workspace, relative and without case."""
+
+    secret: list[str]
+    max_files: int
+    max_file_bytes: float
+    max_bytes: float
+
+    def hides(self, path: bytes) -> bool:
+        return f"{os.fsdecode(path).casefold()}/".startswith(tuple(self.secret))
+
+
+def folder_of(home: Path, workspace: Path) -> Path:
+    return home / STATE / "workspaces" / sha256(os.fsencode(workspace)).hexdigest()[:24]
+
+
+class Journal:
+    def __init__(self, folder: Path, workspace: Path, database: sqlite3.Connection) -> None:
+        self.folder = folder
+        self.workspace = workspace
+        self.sql = database.execute
+
+    @classmethod
+    @contextmanager
+    def open(cls, home: Path, workspace: Path) -> Iterator["Journal"]:
+        """One transaction, for which every other Raven in this workspace waits."""
+        file = folder_of(home, workspace) / "journal.sqlite"
+        try:
+            if not file.exists():
+                open_private(file, "ab").close()
+            with closing(sqlite3.connect(file, WAIT_SECONDS, isolation_level=None)) as database:
+                if database.execute("PRAGMA user_version").fetchone() == (0,):
+                    _create(database)
+                database.executescript(
+                    "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; BEGIN IMMEDIATE"
+                )
+                yield cls(file.parent, workspace, database)
+                database.commit()
+        except (OSError, sqlite3.Error) as error:
+            raise UndoError(
+                f"Undo cannot keep its record of this workspace: {error}. "
+                f"If this goes on, delete {file.parent}."
+            ) from error
+
+    def fact(self, name: str) -> Any:
+        row = self.sql("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+        return row and json.loads(row[0])
+
+    def set_fact(self, name: str, value: object) -> None:
+        self.sql("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
+
+    def scope(self) -> Scope:
+        return Scope(**self.fact("scope"))
+
+    def tree(self) -> Tree:
+        return Tree(self.workspace, self.scope().max_file_bytes)
+
+    def seen(self, path: bytes) -> str:
+        query = "SELECT state FROM seen WHERE folder = ? AND name = ?"
+        row = self.sql(query, path.rpartition(b"/")[::2]).fetchone()
+        return row[0] if row else ABSENT
+
+    def seen_in(self, folder: bytes) -> dict[bytes, str]:
+        return dict(self.sql("SELECT name, state FROM seen WHERE folder = ?", (folder,)))
+
+    def see(self, path: bytes, state: str, content: bytes | None = None) -> None:
+        key = path.rpartition(b"/")[::2]
+        if state == ABSENT:
+            self.sql("DELETE FROM seen WHERE folder = ? AND name = ?", key)
+        else:
+            self.sql("REPLACE INTO seen VALUES (?, ?, ?)", (*key, state))
+        if content is not None:
+            digest = state[-DIGEST_LENGTH:]
+            self.sql("INSERT OR IGNORE INTO copies VALUES (?, ?)", (digest, content))
+
+    def forget_under(self, path: bytes) -> list[tuple[bytes, str]]:
+        """Drop all that a folder held, and return it."""
+        under = "WHERE folder = ? OR (folder > ? AND folder < ?)"
+        bounds = (path, path + b"/", path + b"0")  # "0" is the byte after "/"
+        rows = self.sql(f"SELECT folder, name, state FROM seen {under}", bounds).fetchall()
+        for table in ("seen", "listings"):
+            self.sql(f"DELETE FROM {table} {under}", bounds)
+        return [(join(folder, name), state) for folder, name, state in rows]
+
+    def content(self, state: str) -> bytes:
+        query = "SELECT content FROM copies WHERE digest = ?"
+        return bytes(self.sql(query, (state[-DIGEST_LENGTH:],)).fetchone()[0])
+
+    def record(self, turn: str, path: bytes, old: str, new: str, *, written: bool = False) -> None:
+        """If someone else changed the path since the turn last did, undo goes back to theirs."""
+        self.sql(
+            """INSERT INTO changes VALUES (?, ?, ?, ?, ?) ON CONFLICT (turn, path) DO UPDATE SET
+            old = CASE WHEN new IN (excluded.old, ?) THEN old ELSE excluded.old END,
+            new = excluded.new, written = max(written, excluded.written)""",
+            (turn, path, old, new, written, UNKNOWN),
+        )
+
+    def end(self, turn: str, when: float) -> None:
+        """A turn that changed nothing is not kept, so that undo finds the last one that did."""
+        self.sql("DELETE FROM changes WHERE turn = ? AND old = new", (turn,))
+        self.sql("UPDATE turns SET running = 0, time = ? WHERE id = ?", (when, turn))
+        self.sql(
+            """DELETE FROM turns WHERE id = :id AND gap = ''
+            AND NOT EXISTS (SELECT 1 FROM changes WHERE turn = :id)""",
+            {"id": turn},
+        )
+
+
+def _create(database: sqlite3.Connection) -> None:
+    """SQLite does not wait when two processes turn to WAL at once: it fails one of them."""
+    deadline = time.monotonic() + WAIT_SECONDS
+    while True:
+        try:
+            database.executescript(SCHEMA)
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
