@@ -1,0 +1,62 @@
+"""The `web` plugin: `web_fetch`, `web_search`, and the guards that the browser shares."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from raven_kernel import Ask, ToolCall, ToolResult, Turn, hookimpl, tool
+from raven_web.addresses import Address, kind_of
+from raven_web.guard import GUARD, RESOLVER, Guard, Route, hop_refusal
+from raven_web.settings import Settings
+from raven_web.trust import ask_if_unsupplied, untrusted, untrusted_part
+
+__all__ = [
+    "GUARD",
+    "RESOLVER",
+    "Address",
+    "Guard",
+    "Route",
+    "Settings",
+    "ask_if_unsupplied",
+    "hop_refusal",
+    "kind_of",
+    "untrusted",
+    "untrusted_part",
+]
+
+provides = [GUARD]
+
+
+@tool(read_only=True, load="always")
+async def web_fetch(settings: Settings, turn: Turn, url: str, offset: int = 0) -> ToolResult:
+    """Read a web page, PDF or image."""
+    from raven_web.fetching import fetch
+
+    return await fetch(url, offset, settings, turn)
+
+
+@tool(read_only=True, load="always")
+async def web_search(
+    settings: Settings, turn: Turn, query: str, count: Annotated[int, Field(ge=1, le=20)] = 5
+) -> str:
+    """Search the web."""
+    from raven_web.searching import search
+
+    return await search(query, count, settings, turn)
+
+
+@hookimpl
+async def register_services(settings: Settings) -> dict[object, object]:
+    return {GUARD: Guard(settings)}
+
+
+@hookimpl
+async def register_tools(settings: Settings) -> list[object]:
+    return [web_fetch, web_search] if settings.search else [web_fetch]
+
+
+@hookimpl
+async def check_tool_call(call: ToolCall, turn: Turn) -> Ask | None:
+    if call.name != "web_fetch":
+        return None
+    return ask_if_unsupplied(call.arguments["url"].partition("#")[0], turn)
