@@ -13,8 +13,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from raven_kernel import EXECUTOR, ToolError
-from raven_kernel.testing import ScriptedModel
+from raven_kernel import EXECUTOR, Rights, ToolError
+from raven_kernel.testing import ScriptedModel, call, say
 from raven_process import MACHINES
 from support.executor_contract import (
     ExecutorContract,
@@ -148,6 +148,21 @@ class TestSsh(ExecutorContract):
 
 async def test_nothing_outlives_a_killed_raven(configure, workspace):
     assert not await outlives_a_killed_raven(workspace)
+
+
+async def test_the_model_uses_a_machine_by_name_and_a_time_out_ends_the_command(
+    configure, make_raven, workspace
+):
+    configure(description="Has a GPU")
+    line = f"echo started; {hold('a')}"
+    model = ScriptedModel(call("exec", command=line, machine="lab", timeout=3), say("{result}"))
+    async with make_raven(model) as raven:
+        reply = await raven.run("Go.", rights=Rights(mode="full"))
+    assert reply.text.startswith("started\n[timed out")
+    assert (workspace / "a.held").exists()
+    await until(lambda: not is_held(workspace / "a"))
+    assert "Has a GPU" in str(model.requests)
+    assert "127.0.0.1" not in str(model.requests)
 
 
 async def test_a_folder_may_start_at_home(run_on_lab, workspace):

@@ -64,7 +64,7 @@ async def started(executor, line, folder, *, environment=(), places=(), network=
             line=line,
             folder=folder,
             environment={"PATH": "/usr/local/bin:/usr/bin:/bin", **dict(environment)},
-            access=Access({os.path.realpath(p): level for p, level in levels.items()}, network),
+            access=Access({os.fspath(p): level for p, level in levels.items()}, network),
         )
     )
     try:

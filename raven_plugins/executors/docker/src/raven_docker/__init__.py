@@ -1,0 +1,62 @@
+"""The `docker` plugin: each command runs in a container of its own."""
+
+import os
+import shutil
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from raven_docker.container import Container
+from raven_docker.mounts import Mounts
+from raven_kernel import EXECUTOR, Command, Process, ToolError, hookimpl
+from raven_process import Remote
+
+START_SECONDS = 900  # The first start pulls the image.
+
+provides = [EXECUTOR]
+required = True
+
+
+class Settings(BaseModel):
+    program: str = "docker"
+    image: str = Field("docker.io/library/python:3.13", pattern=r"^\w\S*$")
+    memory_mib: int = Field(4096, ge=16)
+    processes: int = Field(1024, ge=16)
+
+
+class Docker:
+    sandboxed = True
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    async def start(self, command: Command) -> Process:
+        if not (program := shutil.which(os.path.expanduser(self._settings.program))):
+            raise ToolError(
+                f"The program {self._settings.program} was not found. "
+                "Install it, or change [plugins.docker] in the settings."
+            )
+        mounts = Mounts(command.access)
+        container = Container(os.path.abspath(program), mounts.unmountable)
+        await container.run(
+            *self._limits(command), *mounts.options(), "--entrypoint=sh", self._settings.image
+        )
+        folder = os.path.realpath(command.folder)
+        return await Remote.start(container, command, folder, seconds=START_SECONDS)
+
+    def _limits(self, command: Command) -> list[str]:
+        settings = self._settings
+        rootless_podman = Path(settings.program).name.startswith("podman") and os.getuid() != 0
+        return [
+            *("--cap-drop=ALL", "--security-opt=no-new-privileges", "--read-only"),
+            *(f"--user={os.getuid()}:{os.getgid()}", "--env=HOME=/tmp"),
+            *(["--userns=keep-id"] if rootless_podman else []),
+            *([] if command.access.network else ["--network=none"]),
+            f"--pids-limit={settings.processes}",
+            f"--memory={settings.memory_mib}m",
+        ]
+
+
+@hookimpl
+async def register_services(settings: Settings) -> dict[object, object]:
+    return {EXECUTOR: Docker(settings)}

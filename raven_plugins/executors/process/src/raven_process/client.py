@@ -41,7 +41,7 @@ class Client(asyncio.SubprocessProtocol):
     async def receive(self) -> bytes:
         return await self._output.read(CHUNK_BYTES)
 
-    async def close(self) -> None:
+    async def close(self) -> str:
         self._input().close()
         try:
             await asyncio.wait_for(self._ended.wait(), GRACE_SECONDS)
@@ -52,6 +52,7 @@ class Client(asyncio.SubprocessProtocol):
         finally:
             self._transport.close()
         await self._ended.wait()
+        return ""
 
     def _input(self) -> asyncio.WriteTransport:
         return cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))

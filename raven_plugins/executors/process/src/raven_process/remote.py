@@ -6,6 +6,7 @@ from typing import Protocol
 
 from raven_kernel import Command, ToolError
 from raven_process.capture import Capture
+from raven_process.child import GRACE_SECONDS
 from raven_process.remote_script import greeting, mark, script
 
 CODE_DIGITS = 3
@@ -20,8 +21,8 @@ class Link(Protocol):
     async def receive(self) -> bytes:
         """Empty at the end."""
 
-    async def close(self) -> None:
-        """Close the shell's input, and free what the link holds. Called once."""
+    async def close(self) -> str:
+        """Close the shell's input and free what the link holds, once. Any text joins the output."""
 
     async def explain(self) -> str:
         """Why it broke, in words for the model. Called once it is closed."""
@@ -35,7 +36,7 @@ class Remote:
         self._name = os.urandom(12).hex()
         self._capture = Capture()
         self._unread = b""
-        self._closing: asyncio.Task[None] | None = None
+        self._closing: asyncio.Task[str] | None = None
         self._following: asyncio.Task[int]
 
     @classmethod
@@ -65,11 +66,11 @@ class Remote:
 
     async def stop(self) -> None:
         await self._close()
-        await self.wait()
+        await asyncio.wait([self._following], timeout=GRACE_SECONDS)
 
-    async def _close(self) -> None:
+    async def _close(self) -> str:
         self._closing = self._closing or asyncio.create_task(self._link.close())
-        await asyncio.shield(self._closing)
+        return await asyncio.shield(self._closing)
 
     async def _follow(self) -> int:
         try:
@@ -80,7 +81,7 @@ class Remote:
         except (EOFError, OSError, ValueError):
             code = None
         stopped = self._closing is not None
-        await self._close()
+        self._capture.add((await self._close()).encode(errors="backslashreplace"))
         if code is None and not stopped:
             self._capture.add(f"\n[{await self._link.explain()}]".encode())
             return LOST
