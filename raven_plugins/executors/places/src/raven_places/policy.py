@@ -53,7 +53,7 @@ class Places:
             visible = list(filter(os.path.exists, system))
         readable, writable = self._named(settings.readable), self._named(settings.writable)
         self._open |= dict.fromkeys([self.workspace, *filter(os.path.exists, writable)], "write")
-        for real in (*visible, *_python(), *readable):
+        for real in (*visible, *_python(os.environ.get("VIRTUAL_ENV")), *readable):
             if Access(self._open).level(real) == "none":
                 self._open[real] = "read"
         self._chosen = frozenset(writable)
@@ -63,7 +63,7 @@ class Places:
         self._guards |= dict.fromkeys(self._named(settings.hidden), Rule("none", HIDDEN))
         own = {home: Rule("none", OWN), os.path.realpath(turn.raven.config.file): Rule("none", OWN)}
         own |= dict.fromkeys((f"{home}/skills", self.output), Rule("read", OWN))
-        own |= {real: Rule("read", OWN) for real in _python() if real.startswith(f"{home}/")}
+        own |= {real: Rule("read", OWN) for real in _python(None) if real.startswith(f"{home}/")}
         for real in (*readable, *writable):
             if _within(real, home) and real != self.workspace:
                 self._open.pop(real, None)
@@ -112,7 +112,8 @@ class Places:
         It names a guarded path that is missing, or a link, if a command could put a file there.
         """
         write = [real for real in write if self._rule(real).why != OWN]
-        opened = self._open | dict.fromkeys(write, "write")
+        opened = self._open.copy()
+        opened |= dict.fromkeys(write, "write")
         around = Access(opened)
         places = opened | {
             real: rule.level
@@ -203,5 +204,6 @@ def _private(temp: str | None) -> tuple[str, ...]:
 
 
 @cache
-def _python() -> tuple[str, ...]:
-    return tuple(sorted({os.path.realpath(path) for path in (sys.prefix, sys.base_prefix)}))
+def _python(active: str | None) -> tuple[str, ...]:
+    paths = (sys.prefix, sys.base_prefix, active)
+    return tuple(sorted({os.path.realpath(path) for path in paths if path}))

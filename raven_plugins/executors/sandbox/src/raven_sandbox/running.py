@@ -1,0 +1,103 @@
+"""Chooses a backend, and keeps the temp folder that its commands share."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+
+from raven_kernel import Command, Process, Raven, ToolError
+from raven_process import shell, spawn
+from raven_sandbox.backend import Backend, Unavailable
+from raven_sandbox.layout import Layout
+from raven_sandbox.watch import Watch
+
+BACKENDS = {"linux": ("bubblewrap", "landlock"), "darwin": ("seatbelt",)}
+
+
+class Runner:
+    def __init__(self, raven: Raven, wanted: str) -> None:
+        self._home, self._wanted = raven.home, wanted
+        self._backend: Backend | None = None
+        self._temp = self._problem = ""
+        for name in BACKENDS.get(sys.platform, ()) if wanted == "auto" else [wanted]:
+            try:
+                self._backend = _load(name)(raven)
+                break
+            except Unavailable as error:
+                self._problem = str(error)
+
+    def sandboxed(self) -> bool:
+        return self._backend.upholds_policy() if self._backend else self._wanted != "auto"
+
+    async def start(self, command: Command) -> Process:
+        if not self._backend and self._wanted != "auto":
+            raise ToolError(
+                f"The {self._wanted} sandbox cannot run here: {self._problem}. Nothing was run. "
+                "The setting is `backend` in [plugins.sandbox]."
+            )
+        try:
+            if not self._backend:
+                program = [shell(), "-c", command.line]
+                return await spawn(program, command.folder, command.environment)
+            if not os.path.isdir(self._temp):
+                # If Raven made its home during a command, that would look planted.
+                self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self._temp = os.path.realpath(tempfile.mkdtemp(prefix="raven-"))
+            layout = Layout(command.access)
+            watch = Watch(layout, self._home / "set-aside")
+            return Watched(await self._backend.start(command, layout, self._temp), watch)
+        except OSError as error:
+            raise ToolError(f"The command could not start: {error}") from None
+
+    def close(self) -> None:
+        if self._temp:
+            # Go, for one, leaves read-only folders in its cache.
+            for folder, names, _ in os.walk(self._temp):
+                for path in (os.path.join(folder, name) for name in names):
+                    with suppress(OSError):
+                        if not os.path.islink(path):
+                            os.chmod(path, 0o700)
+            shutil.rmtree(self._temp, ignore_errors=True)
+
+
+class Watched:
+    """A process whose watch is checked once it has ended."""
+
+    def __init__(self, process: Process, watch: Watch) -> None:
+        self._process = process
+        self._watch: Watch | None = watch
+        self._notes = ""
+
+    def take_output(self) -> str:
+        notes, self._notes = self._notes, ""
+        return self._process.take_output() + notes
+
+    async def wait(self) -> int:
+        code = await self._process.wait()
+        await self.stop()
+        return code
+
+    async def stop(self) -> None:
+        try:
+            await self._process.stop()
+        finally:
+            if watch := self._watch:
+                self._watch, self._notes = None, watch.check()
+
+
+def _load(name: str) -> Callable[[Raven], Backend]:
+    if name not in BACKENDS.get(sys.platform, ()):
+        raise Unavailable(f"it does not exist on {sys.platform}")
+    if name == "bubblewrap":
+        from raven_sandbox.bubblewrap import Bubblewrap
+
+        return Bubblewrap
+    if name == "landlock":
+        from raven_sandbox.landlock import Landlock
+
+        return Landlock
+    from raven_sandbox.seatbelt import Seatbelt
+
+    return Seatbelt
