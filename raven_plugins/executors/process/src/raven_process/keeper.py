@@ -1,6 +1,7 @@
 """Runs a command and outlives it, to end every process that it started: keeper.py PROGRAM ARG...
 
 Standard input is a lifeline. It closes when Raven stops the command or dies, even by kill -9.
+With --server before PROGRAM, the program reads that input itself, and gets a moment to finish.
 This runs before each command, so it imports little.
 """
 
@@ -10,6 +11,7 @@ import signal
 import sys
 
 PR_SET_CHILD_SUBREAPER = 36
+SERVER_GRACE_SECONDS = 0.6
 
 
 def main() -> int:
@@ -24,15 +26,17 @@ def main() -> int:
     # A command such as `pkill python` must not take its keeper away.
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
+    if serving := sys.argv[1] == "--server":
+        del sys.argv[1]
     command = os.posix_spawn(
         sys.argv[1],
         sys.argv[1:],
         os.environ,
-        file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
+        file_actions=[] if serving else [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
         setpgroup=0,
         setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
     )
-    code = wait(command, woken)
+    code = (wait_for_server if serving else wait)(command, woken)
     end_all(command)
     return 128 - code if code < 0 else code
 
@@ -44,6 +48,33 @@ def wait(command: int, woken: int) -> int:
             if ended[0] == command:
                 return os.waitstatus_to_exitcode(ended[1])
     return -signal.SIGKILL
+
+
+def wait_for_server(command: int, woken: int) -> int:
+    """Watches for the input's end without reading it. SIGTERM comes after one grace period."""
+    import time
+
+    watched = select.poll()
+    watched.register(0, select.POLLHUP)
+    watched.register(woken, select.POLLIN)
+    deadline, warned = None, False
+    while True:
+        left = None if deadline is None else max(deadline - time.monotonic(), 0) * 1000
+        ready = dict(watched.poll(left))
+        if woken in ready:
+            os.read(woken, 1024)
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == command:
+                    return os.waitstatus_to_exitcode(ended[1])
+            continue
+        if warned:
+            return -signal.SIGKILL
+        if 0 in ready:
+            watched.unregister(0)
+        else:
+            os.kill(command, signal.SIGTERM)
+            warned = True
+        deadline = time.monotonic() + SERVER_GRACE_SECONDS
 
 
 def end_all(group: int) -> None:

@@ -1,0 +1,198 @@
+"""`raven mcp`."""
+
+import asyncio
+import json
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Any, BinaryIO, get_args
+
+import click
+
+from raven_kernel import Json, Mode, Raven, RavenError, default_home
+from raven_mcp import config_file
+from raven_mcp.connector import Connector
+from raven_mcp.files import Files
+from raven_mcp.importing import MAX_BYTES, read_foreign
+from raven_mcp.listing import Listing, public_name
+from raven_mcp.masking import masked
+from raven_mcp.settings import SERVER_NAME, Servers, ServerSettings
+
+config_option = click.option("--config", metavar="FILE", help="Use another settings file.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.group()
+def mcp() -> None:
+    """Manage MCP servers, or be one."""
+
+
+@mcp.command()
+@click.argument("name", required=False)
+@click.argument("target", nargs=-1, metavar="[URL | -- COMMAND [ARG]...]")
+@click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", help="Give it a variable.")
+@click.option("-H", "--header", multiple=True, metavar="'NAME: VALUE'", help="Send it a header.")
+@click.option("--cwd", metavar="DIR", help="Where it runs; default: the workspace.")
+@click.option("--trust", is_flag=True, help="Run its tools without asking.")
+@click.option("--from", "source", type=click.File("rb"), help="Read an mcpServers JSON file.")
+@config_option
+def add(
+    name: str | None,
+    target: tuple[str, ...],
+    env: tuple[str, ...],
+    header: tuple[str, ...],
+    cwd: str | None,
+    trust: bool,
+    source: BinaryIO | None,
+    config: str | None,
+) -> None:
+    """Add a server. With --from, add all of a file's servers, or the one named."""
+    remarks: list[str] = []
+    if source and not (target or env or header or cwd):
+        added, remarks = read_foreign(source.read(MAX_BYTES + 1), source.name)
+        if name:
+            config_file.require(name, added)
+            added = {name: added[name]}
+    elif name and target and not source:
+        table = {
+            "url" if re.match(r"https?://", target[0]) else "command": target[0],
+            "args": list(target[1:]),
+            "env": _pairs(env, "=", "--env takes NAME=VALUE."),
+            "headers": _pairs(header, ":", "--header takes 'NAME: VALUE'."),
+            "cwd": cwd,
+        }
+        added = {name: {key: value for key, value in table.items() if value}}
+    else:
+        raise click.UsageError("Give NAME URL, or NAME -- COMMAND [ARG]..., or --from FILE.")
+    for remark in remarks:
+        click.echo(remark, err=True)
+    trusted = {"trust": True} if trust else {}
+    config_file.add_servers(_file(config), {key: each | trusted for key, each in added.items()})
+    for each in added:
+        click.echo(f"Added {each}. Try it with `raven mcp test {each}`.")
+
+
+@mcp.command()
+@click.argument("name")
+@config_option
+def remove(name: str, config: str | None) -> None:
+    """Remove a server, with its tool list and its login."""
+    config_file.remove_server(_file(config), name)
+    if re.fullmatch(SERVER_NAME, name):
+        shutil.rmtree(Files(default_home(), name).folder, ignore_errors=True)
+    click.echo(f"Removed {name}.")
+
+
+@mcp.command("list")
+@config_option
+@json_option
+def list_servers(config: str | None, as_json: bool) -> None:
+    """List the servers, with secrets hidden. None is started."""
+    servers = config_file.read_servers(_file(config))
+    rows = [
+        {"name": name, "enabled": True, "trust": False, **masked(table)}
+        for name, table in servers.items()
+    ]
+    if as_json:
+        click.echo(json.dumps(rows, indent=2))
+        return
+    for row in rows:
+        state = "off" if not row["enabled"] else "trusted" if row["trust"] is True else "asks"
+        target = row.get("url") or shlex.join([row.get("command", ""), *row.get("args", ())])
+        click.echo(f"{row['name']:16} {state:8} {target}")
+    if not rows:
+        click.echo("There are no MCP servers. See `raven mcp add --help`.", err=True)
+
+
+@mcp.command()
+@click.argument("name", required=False)
+@config_option
+@json_option
+def test(name: str | None, config: str | None, as_json: bool) -> None:
+    """Connect to a server, or to all, and show and remember their tools."""
+    raven, servers = _configured(config, name)
+    names = [name] if name else [key for key, each in servers.items() if each.enabled]
+
+    async def probe_all() -> list[Json]:
+        return await asyncio.gather(*(_probe(raven, each, servers) for each in names))
+
+    rows = asyncio.run(probe_all())
+    click.echo(json.dumps(rows, indent=2) if as_json else "\n".join(map(_report, rows)))
+    sys.exit(1 if any("error" in row for row in rows) else 0)
+
+
+@mcp.command()
+@click.argument("name")
+@config_option
+def login(name: str, config: str | None) -> None:
+    """Log in to a server, in the browser."""
+    from raven_mcp.oauth import log_in
+
+    raven, servers = _configured(config, name)
+    asyncio.run(log_in(servers[name], Files(raven.home, name)))
+    row = asyncio.run(_probe(raven, name, servers))
+    click.echo(f"Logged in. {_report(row)}")
+    sys.exit(1 if "error" in row else 0)
+
+
+@mcp.command()
+@click.option("-m", "--model", metavar="PROVIDER/MODEL", help="The model.")
+@click.option("-w", "--workspace", metavar="DIR", help="The folder to work in; default: this one.")
+@click.option("--mode", type=click.Choice(get_args(Mode)), help="The permission mode.")
+@config_option
+def serve(mode: Mode | None, **passed_on: Any) -> None:
+    """Offer Raven to another MCP client, on standard input and output."""
+    from raven_mcp.serve import serve_stdio
+
+    asyncio.run(serve_stdio(Raven(settings={"mode": mode} if mode else {}, **passed_on)))
+
+
+def _file(config: str | None) -> Path:
+    return Path(config).expanduser() if config else default_home() / "config.toml"
+
+
+def _pairs(given: tuple[str, ...], sign: str, usage: str) -> dict[str, str]:
+    parts = [each.partition(sign) for each in given]
+    if not all(key.strip() and found for key, found, _ in parts):
+        raise click.UsageError(usage)
+    return {key.strip(): value.strip() if sign == ":" else value for key, _, value in parts}
+
+
+def _configured(config: str | None, name: str | None) -> tuple[Raven, dict[str, ServerSettings]]:
+    raven = Raven(config=config)
+    servers = raven.config.plugin_settings("mcp", Servers).servers
+    if name is not None:
+        config_file.require(name, servers)
+    return raven, servers
+
+
+async def _probe(raven: Raven, name: str, servers: dict[str, ServerSettings]) -> Json:
+    row: Json = {"name": name}
+    enabled = [key for key, each in servers.items() if each.enabled]
+
+    async def listed(listing: Listing) -> None:
+        row["tools"] = [
+            *(public_name(name, each, enabled) for each in listing.tools),
+            *(public_name(name, each, enabled, reader=True) for each in listing.readers),
+        ]
+        row["warnings"] = listing.left_out
+
+    connector = Connector(servers[name], Files(raven.home, name), raven.workspace, listed)
+    try:
+        await connector.link()
+    except RavenError as error:
+        row["error"] = f"{error}."
+    finally:
+        await connector.close()
+    return row
+
+
+def _report(row: Json) -> str:
+    if "error" in row:
+        # The server's words must not steer the terminal.
+        words = "".join(each if each.isprintable() else " " for each in row["error"])
+        return f"{row['name']}: {words}"
+    head = f"{row['name']}: {len(row['tools'])} tools"
+    return "\n  ".join([head, *row["tools"], *(f"Warning: {each}" for each in row["warnings"])])

@@ -1,0 +1,43 @@
+"""What is kept under the home folder for each server."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from raven_kernel import open_private
+
+MAX_LOG_BYTES = 5_000_000
+
+
+@dataclass(frozen=True)
+class Files:
+    home: Path
+    name: str
+
+    @property
+    def folder(self) -> Path:
+        """Its tool list and its tokens."""
+        return self.home / "mcp" / self.name
+
+    @property
+    def log(self) -> Path:
+        return self.home / "logs" / f"mcp-{self.name}.log"
+
+    def open_log(self) -> IO[str]:
+        if self.log.exists() and self.log.stat().st_size > MAX_LOG_BYTES:
+            self.log.replace(self.log.with_suffix(".log.1"))
+        return open_private(self.log, "a", encoding="utf-8", errors="replace")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Readers see the old content or the new, and only the owner can read it."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with open_private(draft, "xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
