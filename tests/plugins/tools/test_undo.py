@@ -354,3 +354,13 @@ async def test_random_turns_are_undone_exactly(agent, workspace, seed):
     while pictures:
         await agent.undo()
         assert picture(workspace) == pictures.pop()
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="a Mac's disk takes only UTF-8 names")
+async def test_a_name_that_is_not_text_is_put_back_and_shown_on_one_line(agent, workspace):
+    (workspace / os.fsdecode(b"a\xff\n\x1b")).write_text("1")
+    os.mkfifo(workspace / "pipe")
+    before = picture(workspace)
+    await agent.turn("rm a*")
+    assert r"- a\udcff\n\x1b" in await agent.undo()
+    assert picture(workspace) == before

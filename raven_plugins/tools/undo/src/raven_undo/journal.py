@@ -5,7 +5,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -52,37 +52,32 @@ class Scope:
         return f"{os.fsdecode(path).casefold()}/".startswith(tuple(self.secret))
 
 
-def folder_of(home: Path, workspace: Path) -> Path:
-    return home / STATE / "workspaces" / sha256(os.fsencode(workspace)).hexdigest()[:24]
-
-
 class Journal:
-    def __init__(self, folder: Path, workspace: Path, database: sqlite3.Connection) -> None:
-        self.folder = folder
-        self.workspace = workspace
-        self.sql = database.execute
+    """Stays connected between transactions, because closing waits for the disk."""
 
-    @classmethod
+    def __init__(self, home: Path, workspace: Path) -> None:
+        self.folder = home / STATE / "workspaces" / sha256(os.fsencode(workspace)).hexdigest()[:24]
+        self.workspace = workspace
+        self._database: sqlite3.Connection | None = None
+
     @contextmanager
-    def open(cls, home: Path, workspace: Path) -> Iterator["Journal"]:
-        """One transaction, for which every other Raven in this workspace waits."""
-        file = folder_of(home, workspace) / "journal.sqlite"
+    def transaction(self) -> Iterator[None]:
+        """Every other Raven in this workspace waits for it."""
         try:
-            if not file.exists():
-                open_private(file, "ab").close()
-            with closing(sqlite3.connect(file, WAIT_SECONDS, isolation_level=None)) as database:
-                if database.execute("PRAGMA user_version").fetchone() == (0,):
-                    _create(database)
-                database.executescript(
-                    "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; BEGIN IMMEDIATE"
-                )
-                yield cls(file.parent, workspace, database)
-                database.commit()
+            self._database = self._database or _connect(self.folder / "journal.sqlite")
+            self.sql = self._database.execute
+            with self._database:
+                self.sql("BEGIN IMMEDIATE")
+                yield
         except (OSError, sqlite3.Error) as error:
             raise UndoError(
                 f"Undo cannot keep its record of this workspace: {error}. "
-                f"If this goes on, delete {file.parent}."
+                f"If this goes on, delete {self.folder}."
             ) from error
+
+    def close(self) -> None:
+        if self._database:
+            self._database.close()
 
     def fact(self, name: str) -> Any:
         row = self.sql("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
@@ -146,6 +141,16 @@ class Journal:
             AND NOT EXISTS (SELECT 1 FROM changes WHERE turn = :id)""",
             {"id": turn},
         )
+
+
+def _connect(file: Path) -> sqlite3.Connection:
+    if not file.exists():
+        open_private(file, "ab").close()
+    database = sqlite3.connect(file, WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+    if database.execute("PRAGMA user_version").fetchone() == (0,):
+        _create(database)
+    database.executescript("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
+    return database
 
 
 def _create(database: sqlite3.Connection) -> None:

@@ -27,6 +27,7 @@ class Recorder:
     def __init__(self, turn: Turn, settings: "Settings") -> None:
         self._turn, self._settings = turn, settings
         self._id = turn.request.id
+        self._journal = Journal(turn.raven.home, turn.workspace)
         self._lock = threading.Lock()
         self._pulse: pulse.Pulse | None = None
         self._over = False
@@ -50,6 +51,7 @@ class Recorder:
         try:
             self._step(self._end, last=True)
         finally:
+            self._journal.close()
             if self._pulse:
                 self._pulse.stop()
 
@@ -92,9 +94,9 @@ class Recorder:
         with self._lock:
             if self._over:
                 return
-            self._over = last
+            self._over, journal = last, self._journal
             try:
-                with Journal.open(self._turn.raven.home, self._turn.workspace) as journal:
+                with journal.transaction():
                     self._enter(journal)
                     work(journal)
                     if news := (off := journal.fact("off")) and not off["told"]:

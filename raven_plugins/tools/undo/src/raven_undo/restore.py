@@ -4,14 +4,14 @@ import os
 import shutil
 import stat
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from raven_kernel import make_private_folder, open_private
 from raven_undo import blame, notes
-from raven_undo.journal import Journal, UndoError, folder_of
+from raven_undo.journal import Journal, UndoError
 from raven_undo.report import Report, printable
 from raven_undo.tree import (
     ABSENT,
@@ -44,10 +44,10 @@ def undo_last_turn(
     home: Path, workspace: Path, asker: str | None = None, *, dry_run: bool = False
 ) -> Report:
     """The model hears of it in that turn's session, and in the `asker`'s."""
-    report = Report(dry_run)
-    if not folder_of(home, workspace).exists():
+    report, journal = Report(dry_run), Journal(home, workspace)
+    if not journal.folder.exists():
         return report
-    with Journal.open(home, workspace) as journal:
+    with closing(journal), journal.transaction():
         if blame.settle_the_dead(journal):
             raise UndoError("A turn is still at work in this workspace. Stop it or let it end.")
         query = "SELECT id, session, text, time, commands, overlapped, gap FROM turns"

@@ -4,7 +4,6 @@ import os
 import stat
 import time
 from array import array
-from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -112,15 +111,15 @@ class Scan:
     def _list(self, descriptor: int, folder: bytes, fresh: bool) -> list[tuple[bytes, bool]]:
         """Note a folder's suspects, and return the subfolders to look into."""
         own = os.fstat(descriptor)
-        lstat = partial(os.lstat, dir_fd=descriptor)
         known: dict[bytes, int] = {}
         if listing := self.listings.get(folder):
             own_stamp, joined, stamps, subfolders = listing
             names = _split(joined)
             try:
                 if own_stamp == stamp(own):
-                    now = array("q", map(hash, map(stamp_fields, map(lstat, names))))
-                    if now.tobytes() == stamps:
+                    # Nearly all of a scan's time is this line, so `stamp` is spelt out.
+                    now = [hash(stamp_fields(os.lstat(name, dir_fd=descriptor))) for name in names]
+                    if array("q", now).tobytes() == stamps:
                         self._count(len(names))
                         return [(name, fresh) for name in _split(subfolders)]
             except FileNotFoundError:
