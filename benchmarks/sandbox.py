@@ -1,7 +1,9 @@
 """Times a sandboxed `true` through the `exec` tool against bubblewrap's own start.
 
 Both run in a git repository, with a home that holds two credential stores. The rounds alternate,
-and the figures are medians. Run it on an idle machine.
+and the figures are medians. `sandbox` has every default plugin but `undo`, which records the
+workspace once in a turn, and so here at each call. `with_undo` has that too. Run it on an idle
+machine.
 """
 
 import argparse
@@ -29,16 +31,16 @@ def plain_line(workspace):
     ]
 
 
-async def measure(folder, rounds):
+async def measure(folder, rounds, without):
     workspace = str(folder / "work")
     for name in (".ssh", ".aws", ".cache"):
-        (folder / name).mkdir()
+        (folder / name).mkdir(exist_ok=True)
     os.environ["HOME"] = str(folder)
     subprocess.run(["git", "init", "-q", workspace], check=True)
     line, plain, ours = plain_line(workspace), [], []
     settings = {"plugins": {"sandbox": {"backend": "bubblewrap"}}}
     options = {"home": folder / ".raven", "workspace": workspace, "settings": settings}
-    async with Raven(model=ScriptedModel(), **options) as raven:
+    async with Raven(model=ScriptedModel(), without=without, **options) as raven:
         if (said := await raven.call_tool("exec", command="echo ready")) != "ready\n":
             raise SystemExit(said)
         for _ in range(rounds):
@@ -49,7 +51,6 @@ async def measure(folder, rounds):
             ours.append(time.perf_counter() - middle)
             plain.append(middle - start)
     return {
-        "bubblewrap_line": shlex.join(plain_line("WORKSPACE")),
         "bubblewrap_ms": round(median(plain) * 1000, 2),
         "raven_ms": round(median(ours) * 1000, 2),
         "ratio": round(median(ours) / median(plain), 2),
@@ -63,7 +64,11 @@ def main():
     if not shutil.which("bwrap"):
         raise SystemExit("Install bubblewrap.")
     with tempfile.TemporaryDirectory() as folder:
-        print(json.dumps(asyncio.run(measure(Path(folder).resolve(), rounds)), indent=2))
+        figures = {
+            name: asyncio.run(measure(Path(folder).resolve(), rounds, without))
+            for name, without in (("sandbox", ["undo"]), ("with_undo", []))
+        }
+    print(json.dumps({"against": shlex.join(plain_line("WORKSPACE")), **figures}, indent=2))
 
 
 if __name__ == "__main__":

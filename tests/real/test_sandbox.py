@@ -155,6 +155,27 @@ async def test_git_works_but_its_hooks_and_settings_are_out_of_reach(sh, workspa
     assert "granted" in (workspace / ".git/config").read_text()
 
 
+@bubblewrap_only
+async def test_a_repository_above_the_workspace_is_granted_without_its_hooks(shell, user):
+    git_init(user / "app")
+    async with shell(workspace=plant(user / "app/part/a").parent) as sh:
+        said = await sh(f"{COMMIT} && touch ../.git/hooks/pre-commit", write=["../.git"])
+        assert "pre-commit': Read-only" in said
+
+
+@bubblewrap_only
+async def test_a_nested_repository_can_be_removed_once_granted(sh, workspace):
+    git_init(workspace / "nested")
+    await sh("rm -rf nested", write=["nested/.git/config", "nested/.git/hooks"])
+    assert not os.listdir(workspace)
+
+
+async def test_locking_a_folder_does_not_keep_a_hook_in_it(sh, workspace):
+    await sh("git init -q; touch .git/hooks/pre-commit; chmod 100 .git/hooks .git .")
+    assert ".git" in os.listdir(workspace)
+    assert not (workspace / ".git/hooks/pre-commit").exists()
+
+
 @landlock_only
 async def test_landlock_asks_in_a_repository_and_still_confines(shell, workspace, user):
     git_init(workspace)
@@ -231,6 +252,12 @@ async def test_a_command_has_no_capabilities_and_cannot_type(sh):
     assert (await sh("grep -E 'Cap(Eff|Prm)' /proc/self/status")).count("0" * 16) == 2
     typing = "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSTI, b'x')"
     assert "PermissionError" in await sh(python(typing))
+
+
+async def test_writing_where_nothing_is_seen_fails_and_is_not_lost(sh, user):
+    plant(user / ".ssh/id")
+    for path in ("~/.ssh/new", "../new", "../../new"):
+        assert "exit code 1" in await sh(f"touch {path}")
 
 
 async def test_everyday_tools_work(sh, workspace):

@@ -15,6 +15,8 @@ MAX_CONFIG_BYTES = 65_536
 
 def run_by_git(top: str) -> Iterator[str]:
     """Also what does not exist yet. Only the last part of a path can be a link."""
+    if "/.git/" in f"{top}/":  # granted, to commit from a subfolder or a worktree
+        yield from _in_git_folder(f"{top}/".partition("/.git/")[0] + "/.git")
     below = _folders(top)
     if not os.path.lexists(f"{top}/.git"):  # a folder of projects, or a home
         below += islice((inner for folder in below[:] for inner in _folders(folder)), MAX_ENTRIES)

@@ -7,12 +7,13 @@ import signal
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from itertools import takewhile
 
 from raven_kernel import Command, Process, Raven, ToolError
 from raven_process import Child, shell
 from raven_sandbox import seccomp
 from raven_sandbox.backend import Unavailable, probe, with_temp
-from raven_sandbox.layout import Layout, parents, within
+from raven_sandbox.layout import Layout, parent, parents, within
 
 assert sys.platform == "linux"
 
@@ -29,7 +30,7 @@ class Bubblewrap:
         self._cache: str | None = os.path.realpath(
             os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         )
-        self._binds_handles = "--ro-bind-fd" in probe([self._program, "--help"])
+        self._known = frozenset(probe([self._program, "--help"]).split())
         plain = [self._program, *ISOLATION, "--ro-bind", "/", "/"]
         plain += [word for mount in OWN_MOUNTS.values() for word in mount]
         try:
@@ -49,8 +50,9 @@ class Bubblewrap:
         mounts = _mounts(layout, temp, seen_temp)
         has_cache = self._mount_cache(mounts, layout)
         with ExitStack() as stack:
-            handles = _hold_sources(mounts, layout, stack) if self._binds_handles else []
-            options = [*ISOLATION, *["--share-net"] * network, *_in_order(mounts, layout)]
+            handles = _hold_sources(mounts, layout, stack) if "--bind-fd" in self._known else []
+            options = [*ISOLATION, *["--share-net"] * network]
+            options += _in_order(mounts, layout, chmod="--chmod" in self._known)
             options += ["--chdir", os.path.realpath(command.folder)]
             # bwrap itself runs outside, so it must not get the likes of LD_LIBRARY_PATH.
             for pair in with_temp(command.environment, seen_temp, cache=not has_cache).items():
@@ -174,12 +176,18 @@ def _mounts(layout: Layout, temp: str, seen_temp: str) -> dict[str, list[str]]:
     return mounts | OWN_MOUNTS | {seen_temp: ["--bind", temp, seen_temp]}
 
 
-def _in_order(mounts: Mapping[str, list[str]], layout: Layout) -> list[str]:
-    """Stand-ins for hidden folders are made read-only last, once all that is in them is mounted."""
-    empty = [path for path, mount in mounts.items() if mount[:1] == ["--tmpfs"]]
-    empty += ["/"] * (layout.level("/") == "none")
+def _in_order(mounts: Mapping[str, list[str]], layout: Layout, *, chmod: bool) -> list[str]:
+    """A write to what stands in for a hidden folder should fail, not seem to work and be lost."""
     words = [word for path in sorted(mounts) for word in mounts[path]]
-    return words + [word for path in empty for word in ("--remount-ro", path)]
+    empty = {path for path, mount in mounts.items() if mount[:1] == ["--tmpfs"]}
+    empty |= {"/"} if layout.level("/") == "none" else set()
+    if not chmod:  # this takes as long as a mount
+        return words + [word for path in empty for word in ("--remount-ro", path)]
+    for path in mounts.keys() - {"/"}:
+        way = list(takewhile(lambda folder: folder not in mounts, parents(path)))
+        if way and parent(way[-1]) in empty:
+            empty.update(way)
+    return words + [word for path in empty for word in ("--chmod", "0555", path)]
 
 
 def _overlay(folder: str) -> list[str]:

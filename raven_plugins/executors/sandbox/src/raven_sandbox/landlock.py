@@ -50,7 +50,7 @@ class Landlock:
         return self._version >= SIGNALS and not self._git_is_open
 
     async def start(self, command: Command, layout: Layout, temp: str) -> Process:
-        places = layout.places | SYSTEM | {temp: "write"}
+        places: dict[str, Level] = {**layout.places, **SYSTEM, temp: "write"}
         for guard in filter(_is_gits, layout.guards()) if self._git_is_open else ():
             if places[guard] == "read":
                 del places[guard]

@@ -42,7 +42,7 @@ class Watch:
 
     def check(self) -> str:
         """Mends what has changed, and says so. The command must have ended."""
-        notes = []
+        notes: list[str] = []
         folders = {"/"}
         for path in (*self._missing, *self._links):
             try:
