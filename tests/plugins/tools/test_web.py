@@ -69,6 +69,7 @@ async def test_an_article_is_markdown_with_whole_links(site, fetch):
     ("content", "kind", "expected"),
     [
         ("<html><body><footer>Closed today</footer></body></html>", "text/html", "Closed today"),
+        ("<ul><li><a href='//a.test/1'>One</a></ul>", "text/html", "[One](http://a.test/1)"),
         ("Just words", "text/html", "Just words"),
         ("<html><body><script>app()</script></body></html>", "text/html", "may need JavaScript"),
         ("", "text/html", "no text"),
@@ -80,7 +81,7 @@ async def test_an_article_is_markdown_with_whole_links(site, fetch):
         (PDF, "application/octet-stream", "Net income"),
         (b"PK\3\4\0\0", "application/zip", "not text, a PDF or an image, but application/zip"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 async def test_reads_each_kind_of_content(site, fetch, content, kind, expected):
     assert expected in await fetch(site.page("/", content, kind))

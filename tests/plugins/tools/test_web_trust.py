@@ -4,7 +4,7 @@ import pytest
 
 from raven_kernel import APPROVER, Approval, Turn, tool
 from raven_kernel.testing import ScriptedModel, call, say
-from support.plugins import toolbox
+from support.plugins import Answering, toolbox
 from support.web import Site, web_options
 
 
@@ -92,3 +92,12 @@ async def test_a_later_turn_of_the_session_still_asks(site, asked, source):
     assert await asked(*fetches(url), session="one") == [url]
     assert await asked(*fetches(url), session="one", text=f"Yes, get {url}.") == []
     assert await asked(*fetches(url), session="two") == []
+
+
+async def test_a_lasting_approval_covers_one_host(site, make_raven):
+    urls = [site.url, f"{site.url}/?a", f"{site.url}/?b", f"http://other.test:{site.port}/"]
+    async with make_raven(ScriptedModel(*fetches(*urls), say(".")), **web_options()) as raven:
+        person = Answering(raven, 1, 3)
+        await raven.run("Go.")
+    assert person.questions[0].choices[1].endswith("web_fetch(site.test) +url:site.test")
+    assert len(person.questions) == 2 and site.paths == ["/", "/?a", "/?b"]

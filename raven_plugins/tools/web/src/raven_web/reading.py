@@ -13,6 +13,7 @@ from raven_media import is_image, is_pdf, load_image, pdf_text
 MAX_HTML_CHARACTERS = 8_000_000
 # Past this, the search for an article takes longer than it is worth.
 MAX_ARTICLE_ELEMENTS = 50_000
+MAX_LISTED_LINKS = 100
 HTML = ("text/html", "application/xhtml+xml")
 DECLARED = rb"""(?i)<(?:meta[^<>]{0,200}?charset|\?xml[^<>]{0,200}?encoding)\s*=\s*["']?([\w-]+)"""
 
@@ -51,9 +52,12 @@ def _page(html: str, url: str) -> str:
     for base in tree.xpath("//base/@href")[:1]:
         with suppress(ValueError):
             url = urljoin(url, base)
+    links = {}
     for link in tree.iterfind(".//a[@href]"):
         with suppress(ValueError):
-            link.set("href", urljoin(url, link.get("href").strip()))
+            link.set("href", target := urljoin(url, link.get("href").strip()))
+            if target.startswith("http") and (label := " ".join(link.text_content().split())):
+                links[target] = f"- [{label[:100]}]({target})"
     for unseen in tree.xpath("//script | //style | //template"):
         unseen.drop_tree()
     title = " ".join((tree.findtext(".//title") or "").split())
@@ -61,4 +65,6 @@ def _page(html: str, url: str) -> str:
     if tree.xpath("count(//*)") <= MAX_ARTICLE_ELEMENTS:
         article = trafilatura.extract(tree, url=url, output_format="markdown", include_links=True)
     text = article or trafilatura.html2txt(tree) or trafilatura.html2txt(tree, clean=False)
+    if links and "](" not in text:  # an index, whose links trafilatura takes for a menu
+        text += "\n\nLinks:\n" + "\n".join([*links.values()][:MAX_LISTED_LINKS])
     return f"Title: {title}\n\n{text}" if text and title not in text[:300] else text
