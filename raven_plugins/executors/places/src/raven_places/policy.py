@@ -114,18 +114,19 @@ class Places:
         write = [real for real in write if self._rule(real).why != OWN]
         opened = self._open.copy()
         opened |= dict.fromkeys(write, "write")
-        around = Access(opened)
+        writable = tuple(os.path.join(k, "") for k, level in opened.items() if level == "write")
         places = opened | {
             real: rule.level
             for real, rule in self._guards.items()
-            if real not in write and (os.access(real, os.F_OK) or around.level(real) == "write")
+            if real not in write and (f"{real}/".startswith(writable) or os.access(real, os.F_OK))
         }
         access = Access(places, network)
         for real in read:
             if self._rule(real).why != OWN and access.level(real) == "none":
                 places[real] = "read"
         for real in self._run_later({self.workspace, *self._chosen, *write}):
-            if real not in write and access.level(real) == "write":
+            exposed = real not in write and f"{real}/".startswith(writable)
+            if exposed and access.level(real) == "write":
                 places[real] = "read"
         return access
 
