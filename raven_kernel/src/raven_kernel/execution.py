@@ -1,6 +1,5 @@
 """The seam between a tool that has a command and whatever runs it."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,8 +16,8 @@ class Access:
     network: bool = False
 
     def level(self, real: str) -> Level:
-        while real not in self.places and real != os.path.dirname(real):
-            real = os.path.dirname(real)
+        while real not in self.places and real != "/":
+            real = real.rpartition("/")[0] or "/"
         return self.places.get(real, "none")
 
 

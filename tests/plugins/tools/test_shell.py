@@ -126,7 +126,7 @@ def test_with_nobody_to_ask_a_command_does_not_run_and_the_exit_status_is_3(
 async def test_an_approved_command_runs(make_raven):
     async with make_raven(services={APPROVER: (person := Person(True))}) as raven:
         assert await raven.call_tool("exec", command="echo hi") == "hi\n"
-    assert person.asked == [("exec", "Commands run with no sandbox.")]
+    assert person.asked == [("exec", "No full sandbox can hold it here.")]
 
 
 async def test_in_a_sandbox_only_further_rights_ask(make_raven, tmp_path, workspace, home):

@@ -67,7 +67,8 @@ async def spawn(program: Sequence[str], folder: Path, environment: Mapping[str, 
     try:
         child.transport, _ = await asyncio.get_running_loop().subprocess_exec(
             lambda: child,
-            *(sys.executable, "-I", "-S", KEEPER, *program),
+            # Not a virtual environment's link to it, which a command may be able to replace.
+            *(os.path.realpath(sys.executable), "-I", "-S", KEEPER, *program),
             stdin=watched,
             stderr=asyncio.subprocess.STDOUT,
             cwd=folder,

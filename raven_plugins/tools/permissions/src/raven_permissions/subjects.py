@@ -58,15 +58,18 @@ class PathSubject(Subject):
 class UrlSubject(Subject):
     def __init__(self, call: ToolCall, url: str) -> None:
         super().__init__(call)
+        self._unreadable = False
         try:
             host = urlsplit(url.strip() if "://" in url else f"//{url.strip()}").hostname or ""
             self._host = host.encode("idna").decode().rstrip(".")
         except ValueError:
-            self._host = ""
+            self._host, self._unreadable = "", True
 
     def denied_by(self, rule: Rule) -> bool:
         return (
-            not self._host or self.matches(rule) or self._host.endswith(f".{rule.pattern}".lower())
+            self._unreadable
+            or self.matches(rule)
+            or self._host.endswith(f".{rule.pattern}".lower())
         )
 
     def matches(self, rule: Rule) -> bool:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection
+from functools import cache
 
 HARMLESS = (
     r"PATH|HOME|USER|LOGNAME|SHELL|TMPDIR|TZ|LANG|LANGUAGE|LC_(ALL|COLLATE|CTYPE|MESSAGES|MONETARY|NUMERIC|TIME)"
@@ -17,10 +18,14 @@ UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_
 
 def command_environment(named: Collection[str]) -> dict[str, str]:
     """`named` are the variables that the user has chosen to pass as well."""
-    harmless = {name: value for name, value in os.environ.items() if _is_harmless(name, value)}
+    harmless = {
+        name: os.environ[name]
+        for name in filter(_is_harmless, os.environ)
+        if not (name.upper().endswith("_PROXY") and "@" in os.environ[name])  # a password
+    }
     return harmless | UNATTENDED | {name: os.environ[name] for name in named if name in os.environ}
 
 
-def _is_harmless(name: str, value: str) -> bool:
-    holds_password = name.upper().endswith("_PROXY") and "@" in value
-    return bool(re.fullmatch(HARMLESS, name, re.IGNORECASE)) and not holds_password
+@cache
+def _is_harmless(name: str) -> bool:
+    return bool(re.fullmatch(HARMLESS, name, re.IGNORECASE))

@@ -59,12 +59,12 @@ class Order:
         if "\0" in self.command or len(self.command.encode(errors="replace")) > MAX_COMMAND_BYTES:
             raise ToolError(f"a command may hold {MAX_COMMAND_BYTES} bytes and no NUL. Use a file.")
         asks = [Ask(f"It would get the secret {name}.", f"secret:{name}") for name in self._lent()]
-        sandboxed = self.executor.sandboxed
+        executor = self.executor
         if self.machine:
             asks.append(Ask(f"It would run on {self.machine}.", f"machine:{self.machine}"))
-        elif not sandboxed:
-            asks.append(Ask("Commands run with no sandbox.", "host"))
-        if self.network and sandboxed:
+        elif not executor.sandboxed:
+            asks.append(Ask("No full sandbox can hold it here.", "host"))
+        if self.network:
             asks.append(Ask("It wants the network.", "network"))
         judged: set[str] = self.turn.state.setdefault("shell", set())
         for paths, writes in ((self.read, False), (self.write, True)):
