@@ -1,5 +1,7 @@
 import json
 import os
+import signal
+import subprocess
 import tomllib
 
 import pytest
@@ -109,6 +111,15 @@ def test_a_login_is_private_lasts_is_refreshed_and_goes_with_its_server(cli, hom
     assert {file.stat().st_mode & 0o777 for file in home.glob("mcp/s/*")} == {0o600}
     run("remove", "s")
     assert not (home / "mcp/s").exists()
+
+
+def test_serve_ends_on_an_interrupt(cli):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([cli.program, "mcp", "serve"], **pipes) as process:
+        print('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', file=process.stdin, flush=True)
+        assert json.loads(process.stdout.readline())["id"] == 1
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == -signal.SIGINT
 
 
 def raven_server(cli):

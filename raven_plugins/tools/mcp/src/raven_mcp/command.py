@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import shutil
+import signal
 import sys
 from pathlib import Path
 from typing import Any, BinaryIO, get_args
@@ -146,6 +147,8 @@ def serve(mode: Mode | None, **passed_on: Any) -> None:
     """Offer Raven to another MCP client, on standard input and output."""
     from raven_mcp.serve import serve_stdio
 
+    # The SDK's read of standard input cannot be interrupted. Keepers end the children.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     asyncio.run(serve_stdio(Raven(settings={"mode": mode} if mode else {}, **passed_on)))
 
 
