@@ -185,12 +185,12 @@ async def test_a_file_cannot_pass_itself_off_as_an_installed_plugin(make_raven, 
 async def test_only_keeps_what_is_named_required_or_needed(make_raven):
     async with make_raven(only=["shell"]) as raven:
         on = {name for name, each in raven.plugins.items() if each.state == "on"}
-    assert {"shell", "direct", "sessions", "openai"} <= on
+    assert {"shell", "sandbox", "permissions", "sessions", "openai"} <= on
     assert not on & {"files", "instructions"}
 
 
 async def test_without_drops_a_plugin_and_says_what_that_breaks(make_raven):
-    async with make_raven(without=["direct"]) as raven:
+    async with make_raven(without=["direct", "sandbox"]) as raven:
         assert raven.plugins["direct"].state == "off"
         assert "needs the executor service" in raven.plugins["shell"].error
         assert raven.find(EXECUTOR) is None
