@@ -113,10 +113,73 @@ async def test_a_subfolder_follows_its_repositorys_ignores_and_says_what_was_mis
     sub = workspace / "sub"
     await agent.turn("cd sub; echo 2 | tee -a a.log keep.log build/o big", workspace=sub)
     text = await agent.undo(workspace=sub)
-    assert "Put back:\n- keep.log\n" in text
-    assert "secret):\n- a.log\n- big\n" in text
+    assert "Put back:\n- a.log\n- keep.log\n" in text
+    assert "secret):\n- big\n" in text
     assert "in them:\n- build/" in text
-    assert (sub / "a.log").read_text() == "1\n2\n"
+    assert (sub / "build/o").read_text() == "1\n2\n"
+
+
+async def test_only_large_files_are_left_out_for_being_ignored(agent, workspace):
+    sh(r"printf '*.log\n!keep.log\n' >.gitignore; head -c 1000001 /dev/zero | tee a.log keep.log")
+    await agent.turn("echo 2 | tee a.log keep.log")
+    text = await agent.undo()
+    assert "Put back:\n- keep.log\n" in text
+    assert "secret):\n- a.log\n" in text
+
+
+@pytest.mark.parametrize("line", ["rm .env", "echo new >.env", "mv .env env.bak"])
+async def test_a_small_ignored_file_is_put_back(agent, workspace, home, line):
+    sh("echo .env >.gitignore; echo KEY=1 >.env; chmod 600 .env")
+    before = picture(workspace)
+    await agent.turn(line)
+    await agent.undo()
+    assert picture(workspace) == before
+    assert all(path.stat().st_mode & 0o077 == 0 for path in home.glob("undo/**/*"))
+
+
+@pytest.mark.parametrize("earlier", [True, False])
+async def test_a_turn_that_may_have_changed_an_ignored_folder_is_not_passed_over(
+    agent, workspace, cli, earlier
+):
+    sh("echo data/ >.gitignore; mkdir data")
+    agent.settings["keep_turns"] = 1
+    if earlier:
+        await agent.turn(writes("good.py"))
+    await agent.turn("echo z >data/y")
+    done = cli("undo")
+    assert (done.returncode, (workspace / "good.py").exists()) == (1, earlier)
+    assert "- data/\nNothing to put back" in done.stdout
+    assert ("Removed:\n- good.py" if earlier else "Nothing to undo") in await agent.undo()
+
+
+@pytest.mark.parametrize(
+    ("line", "survivor"),
+    [
+        ("mv data data2", "data2/in/y"),
+        ("cp -r data data2; rm -r data", "data2/in/y"),
+        ("mv data data2; mkdir data", "data2/in/y"),
+        ("mv data/in/y y", "y"),
+        ("mv big big.bak", "big.bak"),
+        ("mv big big.bak; touch big", "big.bak"),
+        ("mv big b", "b"),
+    ],
+)
+async def test_the_only_copy_of_what_was_not_covered_stays(agent, workspace, line, survivor):
+    sh(r"""printf 'data/\nbig\n' >.gitignore; mkdir -p data/in; echo 1 | tee a b
+        head -c 1000001 /dev/zero | tee big data/in/y; touch -t 202001010000 big data/in/y""")
+    await agent.turn(f"echo 2 >a; {line}")
+    assert f"- {survivor} (it may be the only copy of" in await agent.undo()
+    assert (workspace / survivor).read_bytes() == bytes(1000001)
+    assert (workspace / "a").read_text() == "1\n"
+
+
+async def test_new_files_go_when_nothing_that_is_not_covered_can_be_in_them(agent, workspace):
+    sh("echo data/ >.gitignore; mkdir data")
+    await asyncio.sleep(0.05)
+    await agent.turn("echo 1 >unpacked; touch -t 202001010000 unpacked")
+    assert "Removed:\n- unpacked\n" in await agent.undo()
+    await agent.turn("echo 1 | tee new data/y")
+    assert "Removed:\n- new\n" in await agent.undo()
 
 
 async def test_ignored_files_that_the_file_tools_wrote_are_covered(agent, workspace):
@@ -143,7 +206,7 @@ async def test_the_users_later_work_stays_and_nothing_is_lost(agent, workspace, 
     text = await agent.undo()
     assert "- a (it was changed after the turn)\n- d/ (directory not empty)" in text
     assert [(workspace / name).read_text() for name in "abc"] == ["mine\n", "1\n", "mine\n"]
-    (kept,) = home.glob("undo/v1/workspaces/*/kept/*")
+    (kept,) = home.glob("undo/v2/workspaces/*/kept/*")
     assert str(kept) in text
     assert (kept / "replaced/b").read_text() == "2\n"
     assert (kept / "earlier/a").read_text() == "1\n"
@@ -197,7 +260,7 @@ async def test_only_the_newest_turns_and_their_copies_are_kept(agent, workspace,
 
 async def test_a_workspace_that_is_no_longer_used_is_forgotten(agent, home, tmp_path):
     await agent.turn(writes("a"))
-    (old,) = home.glob("undo/v1/workspaces/*")
+    (old,) = home.glob("undo/v2/workspaces/*")
     os.utime(old, (0, 0))
     (tmp_path / "other").mkdir()
     await agent.turn(writes("a"), workspace=tmp_path / "other")

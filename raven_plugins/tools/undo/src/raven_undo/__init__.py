@@ -17,7 +17,6 @@ from raven_kernel import (
     hookimpl,
     in_thread,
 )
-from raven_undo import notes
 
 if TYPE_CHECKING:
     from raven_undo.recorder import Recorder
@@ -69,6 +68,8 @@ async def on_event(event: Event, turn: Turn | None) -> None:
 async def add_context(turn: Turn) -> str | None:
     if not turn.session.turn_of:
         return None
+    from raven_undo import notes
+
     return notes.take(turn.raven.home, turn.request.session, keep=turn.request.ephemeral)
 
 

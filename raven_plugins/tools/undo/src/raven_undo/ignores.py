@@ -1,4 +1,4 @@
-"""What git would ignore, from the ignore files alone: nothing in the workspace is ever run."""
+"""What is left out as git would ignore it, from the ignore files alone: nothing is ever run."""
 
 import os
 import re
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from raven_undo.tree import open_to_read
 
+REPOSITORIES = ("/.git", "/.hg", "/.svn", "/.jj")
 MAX_IGNORE_BYTES = 200_000
 # Matching takes time to the power of this. A pattern with more is dropped, so its files are copied.
 MAX_WILDCARDS = 3
@@ -20,10 +21,13 @@ class Ignores:
         self._root = os.fsdecode(root).rstrip("/")
         self._rules: dict[str, list[Rule]] = {}
 
-    def match(self, path: bytes, *, is_folder: bool) -> bool:
+    def match(self, path: bytes, *, is_folder: bool, is_small: bool = False) -> bool:
+        """A small file is not ignored: it is often one like `.env`, of which git has no copy."""
         full = f"{self._root}/{os.fsdecode(path)}"
-        if full.endswith(("/.git", "/.hg", "/.svn", "/.jj")):
+        if full.endswith(REPOSITORIES):
             return True
+        if is_small and not is_folder:
+            return False
         return _ignored(self._in(full.rpartition("/")[0]), full + "/" * is_folder)
 
     def _in(self, folder: str) -> list[Rule]:

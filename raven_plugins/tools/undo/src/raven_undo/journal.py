@@ -23,10 +23,11 @@ CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT) WITHOUT ROW
 CREATE TABLE IF NOT EXISTS copies (digest TEXT PRIMARY KEY, content BLOB);
 CREATE TABLE IF NOT EXISTS seen (
     folder BLOB, name BLOB, state TEXT, PRIMARY KEY (folder, name)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS unwatched ON seen (state) WHERE state = 'unwatched';
 CREATE TABLE IF NOT EXISTS listings (
     folder BLOB PRIMARY KEY, stamp INTEGER, names BLOB, stamps BLOB, subfolders BLOB);
 CREATE TABLE IF NOT EXISTS turns (
-    id TEXT PRIMARY KEY, session TEXT, text TEXT, time REAL,
+    id TEXT PRIMARY KEY, session TEXT, text TEXT, began REAL, time REAL,
     running DEFAULT 1, commands DEFAULT 0, overlapped DEFAULT 0, gap TEXT DEFAULT '');
 CREATE TABLE IF NOT EXISTS changes (
     turn TEXT REFERENCES turns ON DELETE CASCADE, path BLOB, old TEXT, new TEXT, written DEFAULT 0,
@@ -100,6 +101,10 @@ class Journal:
     def seen_in(self, folder: bytes) -> dict[bytes, str]:
         return dict(self.sql("SELECT name, state FROM seen WHERE folder = ?", (folder,)))
 
+    def unwatched(self) -> list[bytes]:
+        rows = self.sql("SELECT folder, name FROM seen WHERE state = 'unwatched' ORDER BY 1, 2")
+        return [join(*row) for row in rows]
+
     def see(self, path: bytes, state: str, content: bytes | None = None) -> None:
         key = path.rpartition(b"/")[::2]
         if state == ABSENT:
@@ -133,13 +138,13 @@ class Journal:
         )
 
     def end(self, turn: str, when: float) -> None:
-        """A turn that changed nothing is not kept, so that undo finds the last one that did."""
+        """A turn that surely changed nothing is not kept, so that undo passes over it."""
         self.sql("DELETE FROM changes WHERE turn = ? AND old = new", (turn,))
         self.sql("UPDATE turns SET running = 0, time = ? WHERE id = ?", (when, turn))
         self.sql(
-            """DELETE FROM turns WHERE id = :id AND gap = ''
+            """DELETE FROM turns WHERE id = :id AND gap = '' AND NOT (commands AND :blind)
             AND NOT EXISTS (SELECT 1 FROM changes WHERE turn = :id)""",
-            {"id": turn},
+            {"id": turn, "blind": bool(self.unwatched())},
         )
 
 

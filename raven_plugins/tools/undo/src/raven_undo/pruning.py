@@ -36,9 +36,11 @@ def prune(journal: Journal, home: Path, settings: "Settings") -> None:
 
 
 def _keep_turns(journal: Journal, count: int, oldest: float) -> None:
+    """Only turns with changes count, so that those without cannot crowd them out."""
     journal.sql(
-        """DELETE FROM turns WHERE NOT running
-        AND (time < ? OR id NOT IN (SELECT id FROM turns ORDER BY time DESC LIMIT ?))""",
+        """DELETE FROM turns WHERE NOT running AND (time < ? OR time <= (
+            SELECT time FROM turns WHERE EXISTS (SELECT 1 FROM changes WHERE turn = id)
+            ORDER BY time DESC LIMIT 1 OFFSET ?))""",
         (oldest, count),
     )
 

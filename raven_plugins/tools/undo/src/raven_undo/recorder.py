@@ -125,9 +125,10 @@ class Recorder:
             blame.settle_the_dead(journal)
         text = "" if request.ephemeral else " ".join(request.text[:MAX_TEXT].split())
         journal.sql(
-            """INSERT INTO turns (id, session, text, time) VALUES (?, ?, ?, ?)
+            """INSERT INTO turns (id, session, text, began, time)
+            VALUES (:id, :session, :text, :now, :now)
             ON CONFLICT (id) DO UPDATE SET running = 1, commands = 0 WHERE NOT running""",
-            (self._id, request.session, text, time.time()),
+            {"id": self._id, "session": request.session, "text": text, "now": time.time()},
         )
 
     def _scope(self) -> Scope:

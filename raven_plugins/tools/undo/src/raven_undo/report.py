@@ -1,6 +1,5 @@
 """What an undo did, and what it did not."""
 
-import os
 from dataclasses import dataclass, field
 
 MAX_NAMED = 20
@@ -8,7 +7,10 @@ MAX_NAMED = 20
 
 @dataclass
 class Report:
-    """`turn` is `None` if there was nothing to undo. `left` gives each path's reason."""
+    """`turn` is `None` if there was nothing to undo. `left` gives each path's reason.
+
+    `unseen`: the turn changed nothing that is watched, but its commands may have changed the rest.
+    """
 
     dry_run: bool
     turn: dict[str, str] | None = None
@@ -18,12 +20,13 @@ class Report:
     not_covered: list[str] = field(default_factory=list)
     unwatched: list[str] = field(default_factory=list)
     gap: str | None = None
+    unseen: bool = False
     overlapped: bool = False
     kept_in: str | None = None
 
     @property
     def succeeded(self) -> bool:
-        return bool(self.turn) and not (self.left or self.not_covered or self.gap)
+        return bool(self.turn) and not (self.left or self.not_covered or self.gap or self.unseen)
 
     def text(self) -> str:
         if not self.turn:
@@ -52,10 +55,11 @@ class Report:
                 lines.append(f"- and {len(paths) - MAX_NAMED:,} more")
         if self.gap:
             lines.append(f"Not all of the turn's changes were covered: {self.gap}.")
+        if self.unseen:
+            lines.append(
+                "Nothing to put back: this turn's commands changed no file that is covered, "
+                "but may have changed others. The next undo goes further back."
+            )
         if self.overlapped:
             lines.append("Another turn ran commands at the same time; their changes may be mixed.")
         return lines or ["Its files are already as they were."]
-
-
-def printable(path: bytes) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in os.fsdecode(path))

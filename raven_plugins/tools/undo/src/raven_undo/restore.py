@@ -7,37 +7,26 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
 
 from raven_kernel import make_private_folder, open_private
-from raven_undo import blame, notes
+from raven_undo import blame, notes, sole_copies
 from raven_undo.journal import Journal, UndoError
-from raven_undo.report import Report, printable
+from raven_undo.report import Report
 from raven_undo.tree import (
     ABSENT,
     NO_WAY,
     OPEN_FOLDER,
     UNKNOWN,
     UNWATCHED,
+    Change,
     is_covered,
-    join,
     kind,
     mode,
     open_to_read,
+    printable,
 )
 
 CHANGED_SINCE = "it was changed after the turn"
-
-
-class Change(NamedTuple):
-    path: bytes
-    old: str
-    new: str
-
-    @property
-    def name(self) -> str:
-        is_folder = kind(self.old or self.new) in ("folder", UNWATCHED)
-        return printable(self.path) + "/" * is_folder
 
 
 def undo_last_turn(
@@ -50,18 +39,20 @@ def undo_last_turn(
     with closing(journal), journal.transaction():
         if blame.settle_the_dead(journal):
             raise UndoError("A turn is still at work in this workspace. Stop it or let it end.")
-        query = "SELECT id, session, text, time, commands, overlapped, gap FROM turns"
+        query = "SELECT id, session, text, began, time, commands, overlapped, gap FROM turns"
         if not (row := journal.sql(f"{query} ORDER BY time DESC").fetchone()):
             return report
-        turn, session, text, time, commands, overlapped, gap = row
+        turn, session, text, began, time, commands, overlapped, gap = row
         when = datetime.fromtimestamp(time).astimezone().isoformat(timespec="seconds")
         report.turn = {"id": turn, "session": session, "text": text, "time": when}
         report.gap, report.overlapped = gap or None, bool(overlapped)
-        if commands:
-            rows = journal.sql("SELECT folder, name FROM seen WHERE state = ?", (UNWATCHED,))
-            report.unwatched = [f"{printable(join(*row))}/" for row in rows]
+        unwatched = journal.unwatched() if commands else []
+        report.unwatched = [f"{printable(path)}/" for path in unwatched]
         rows = journal.sql("SELECT path, old, new FROM changes WHERE turn = ? ORDER BY 1", (turn,))
-        Restorer(journal, report).put_back([Change(*row) for row in rows])
+        changes = [Change(*row) for row in rows]
+        report.unseen = not (changes or gap)
+        spared = sole_copies.find(os.fsencode(workspace), changes, unwatched, began)
+        Restorer(journal, report, spared).put_back(changes)
         if not dry_run:
             journal.sql("DELETE FROM turns WHERE id = ?", (turn,))
             opening = f"The user undid the file changes of an earlier turn ({text!r})."
@@ -71,10 +62,11 @@ def undo_last_turn(
 
 
 class Restorer:
-    def __init__(self, journal: Journal, report: Report) -> None:
+    def __init__(self, journal: Journal, report: Report, spared: dict[bytes, str]) -> None:
         self.journal, self.report, self.tree = journal, report, journal.tree()
         name = f"{datetime.now():%Y%m%d-%H%M%S}-{os.urandom(3).hex()}"
         self.kept = journal.folder / "kept" / name
+        self.spared = spared
         self.left: dict[Change, str] = {}
 
     def put_back(self, changes: list[Change]) -> None:
@@ -107,6 +99,8 @@ class Restorer:
             self.left[change] = "Raven did not see how the turn left it"
         elif (self.tree.look(path, copy=False)[0] if uncopied else now) != new:
             self.left[change] = CHANGED_SINCE
+        elif path in self.spared:
+            self.left[change] = self.spared[path]
         return change not in self.left
 
     def _each(self, step: Callable[[Change, int, bytes], None], changes: list[Change]) -> None:

@@ -24,7 +24,9 @@ from raven_undo.tree import (
 )
 
 MAX_SECONDS = 20
+FILES_PER_LOOK_AT_CLOCK = 200
 MAX_DEPTH = 100
+MAX_IGNORED_FILE_BYTES = 1_000_000
 SECOND = 10**9
 
 
@@ -53,7 +55,7 @@ class Scan:
         self.ignores = Ignores(self.tree.root)
         self.started = time.time_ns()
         self.deadline = time.monotonic() + MAX_SECONDS
-        self.files = 0
+        self.files = self.next_look_at_clock = 0
         self.suspects: list[Suspect] = []
         self.unwatched: set[bytes] = set()
         self.listings: dict[bytes, tuple[int, bytes, bytes, bytes]] = {}
@@ -114,14 +116,14 @@ class Scan:
         known: dict[bytes, int] = {}
         if listing := self.listings.get(folder):
             own_stamp, joined, stamps, subfolders = listing
-            names = _split(joined)
+            names = joined.split(b"/") if joined else []
             try:
-                if own_stamp == stamp(own):
-                    # Nearly all of a scan's time is this line, so `stamp` is spelt out.
+                # Nearly all of a scan's time is spent here, so `stamp` is spelt out.
+                if own_stamp == hash(stamp_fields(own)):
                     now = [hash(stamp_fields(os.lstat(name, dir_fd=descriptor))) for name in names]
                     if array("q", now).tobytes() == stamps:
                         self._count(len(names))
-                        return [(name, fresh) for name in _split(subfolders)]
+                        return [(name, fresh) for name in subfolders.split(b"/") if name]
             except FileNotFoundError:
                 pass
             known = dict(zip(names, array("q", stamps), strict=True))
@@ -180,7 +182,8 @@ class Scan:
         is_folder = status is not None and stat.S_ISDIR(status.st_mode)
         if is_covered(old) and is_folder == (kind(old) == "folder"):
             return True
-        return not self.ignores.match(path, is_folder=is_folder)
+        is_small = status is None or status.st_size <= MAX_IGNORED_FILE_BYTES
+        return not self.ignores.match(path, is_folder=is_folder, is_small=is_small)
 
     def _update(self, suspect: Suspect, *, copy: bool) -> str:
         self._heed_time()
@@ -214,15 +217,13 @@ class Scan:
         return stamp(status) if status.st_ctime_ns < self.started - tick else 0
 
     def _count(self, files: int) -> None:
-        self._heed_time()
         self.files += files
         if self.files > self.scope.max_files:
             raise TooLarge(f"more than {self.scope.max_files:,} files")
+        if self.files >= self.next_look_at_clock:
+            self.next_look_at_clock = self.files + FILES_PER_LOOK_AT_CLOCK
+            self._heed_time()
 
     def _heed_time(self) -> None:
         if time.monotonic() > self.deadline:
             raise TooLarge(f"more than can be read in {MAX_SECONDS} s")
-
-
-def _split(names: bytes) -> list[bytes]:
-    return names.split(b"/") if names else []

@@ -18,6 +18,7 @@ from contextlib import contextmanager
 from hashlib import sha256
 from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
 ABSENT, UNWATCHED, UNKNOWN = "", "unwatched", "unknown"
 DIGEST_LENGTH = 32
@@ -55,6 +56,21 @@ def join(folder: bytes, name: bytes) -> bytes:
 def ancestors(path: bytes) -> Iterator[bytes]:
     while path := path.rpartition(b"/")[0]:
         yield path
+
+
+def printable(path: bytes) -> str:
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in os.fsdecode(path))
+
+
+class Change(NamedTuple):
+    path: bytes
+    old: str
+    new: str
+
+    @property
+    def name(self) -> str:
+        is_folder = kind(self.old or self.new) in ("folder", UNWATCHED)
+        return printable(self.path) + "/" * is_folder
 
 
 class Tree:
