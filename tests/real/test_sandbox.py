@@ -317,3 +317,12 @@ async def test_landlock_stands_in_for_a_bwrap_that_fails(shell, tmp_path, monkey
     async with shell(mode="auto") as sh:
         assert "Permission denied" in await sh("echo a > a; echo a > ~/a")
     assert os.path.exists("a") and not os.listdir(user)
+
+
+async def test_a_stowed_credential_is_hidden_until_its_store_is_granted(sh, user):
+    plant(user / "dotfiles/aws")
+    (user / ".aws").mkdir()
+    os.symlink("../dotfiles/aws", user / ".aws/credentials")
+    os.symlink(os.devnull, user / ".bash_history")
+    assert "canary" not in await sh("cat ~/dotfiles/aws ~/.aws/credentials")
+    assert await sh("echo >/dev/null && cat ~/.aws/credentials", read=["~/.aws"]) == "canary"

@@ -109,3 +109,38 @@ async def test_a_circle_of_links_resolves_to_nothing(places, workspace):
     policy = await places()
     assert policy.resolve("circle/../door") is None
     assert policy.resolve("a/../b") == str(workspace / "b")
+
+
+async def test_a_link_in_a_store_guards_its_target_until_the_store_is_granted(places, user, home):
+    key, other = plant(user / "dotfiles/aws"), plant(user / "dotfiles/vimrc")
+    (store := user / ".aws").mkdir()
+    os.symlink("../dotfiles/aws", store / "credentials")
+    os.symlink(own := plant(home / "a"), store / "own")
+    policy = await places()
+    assert [level(policy, key), level(policy, other)] == ["none", "read"]
+    granted = policy.access(read=[str(store)])
+    assert [granted.level(key), granted.level(own)] == ["read", "none"]
+    assert isinstance(policy.judge(own, writes=False), Deny)
+    assert (await places(hidden=["~/dotfiles"])).access(read=[str(store)]).level(key) == "none"
+    for readable in ("~/.aws", "~/.aws/credentials"):
+        assert level(await places(readable=[readable]), key) == "read"
+
+
+async def test_a_link_in_a_store_hides_neither_the_home_nor_the_null_device(places, user):
+    (user / ".ssh").mkdir()
+    for name, target in ((".ssh/a", os.devnull), (".ssh/b", ".."), (".ssh/c", "/")):
+        os.symlink(target, user / name)
+    policy = await places()
+    assert {level(policy, real) for real in (os.devnull, plant(user / "a"), "/usr/a")} == {"read"}
+
+
+async def test_the_logins_of_common_tools_are_hidden(places, user, monkeypatch):
+    names = [".cache/huggingface/stored_tokens", ".cargo/credentials", "snap/firefox/common/a"]
+    names += [".local/share/fish/fish_history", ".claude.json", ".gem/credentials", ".s3cfg"]
+    names += [".m2/settings.xml", ".gradle/gradle.properties", ".config/containers/auth.json"]
+    names += [".config/hub", ".config/glab-cli/a", ".config/sops/age/a", "kube/a", "kube/b"]
+    reals = [plant(user / name) for name in names]
+    monkeypatch.setenv("KUBECONFIG", f"{user}/kube/a::~/kube/b:{user}/kube")
+    policy = await places()
+    assert {level(policy, real) for real in reals} == {"none"}
+    assert level(policy, plant(user / "kube/notes")) == "read"

@@ -168,3 +168,21 @@ async def test_a_write_to_what_runs_later_asks(tools, user, path):
 async def test_the_process_environment_asks_even_from_the_root_folder(tools):
     async with tools(workspace="/") as run:
         assert (await run("read_file", path="/proc/self/environ")).startswith(ASKS)
+
+
+async def test_a_link_in_a_credential_store_asks(tools, user):
+    key = plant(user / "dotfiles/key")
+    (user / ".ssh").mkdir()
+    os.symlink("../dotfiles/key", user / ".ssh/id2")
+    async with tools(workspace=user) as run:
+        for name, arguments in READERS + WRITERS:
+            assert "may hold credentials" in await run(name, path=".ssh/id2", **arguments)
+        assert await run("grep", pattern="canary") == "No matches."
+    assert key.read_text() == "canary"
+
+
+async def test_a_path_in_tmp_says_that_commands_have_their_own(tools):
+    async with tools() as run:
+        for name, arguments in READERS + WRITERS:
+            said = await run(name, path=f"/tmp/{os.urandom(8).hex()}", **arguments)
+            assert "a /tmp of their own" in said and "workspace" in said and ASKS not in said

@@ -182,3 +182,10 @@ async def test_what_is_not_a_file_is_explained(raven, workspace, path, said):
     os.mkdir("docs")
     (workspace / "docs/README.md").touch()
     assert said in await raven.call_tool("read_file", path=path)
+
+
+async def test_a_page_of_a_long_line_does_not_end_within_a_key(read):
+    key = "sk-" + "Q7" * 40
+    said = await read(f"{key} ".encode() * ROOM)
+    shown, note = said.split("\n")
+    assert set(shown.split()) == {key} and f"column={len(shown) + 1}]" in note

@@ -188,3 +188,15 @@ async def test_a_cancelled_search_stops_working(make_raven, plant):
     for worker in workers:
         worker.join(60)
         assert not worker.is_alive()
+
+
+async def test_grep_shows_a_key_whole_or_not_at_all(run, plant):
+    key = "sk-" + "Q7_/+" * 20
+    lines = [
+        f"{'. ' * 200}{key}{' ' * n}needle{' ' * n}{key}{' .' * 200}" for n in range(1, 220, 3)
+    ]
+    lines.append(f"{'x' * 900}{key}{' ' * 50}needle{' ' * 150}{key}{'x' * 900}")
+    for line in lines:
+        plant("f", content=line)
+        said = await run("grep", pattern="needle")
+        assert "needle" in said and not set("Q7_/+k") & set(said.replace(key, ""))

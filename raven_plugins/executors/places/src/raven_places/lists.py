@@ -7,7 +7,10 @@ CREDENTIALS = (
     *(".npmrc", ".pypirc", ".cargo/credentials.toml", ".cache/huggingface/token"),
     *(".terraform.d/credentials.tfrc.json", ".claude/.credentials.json", ".codex/auth.json"),
     *(".mozilla", ".config/google-chrome", ".config/chromium", ".bash_history", ".zsh_history"),
-    ".Xauthority",
+    *(".Xauthority", "snap/firefox", ".local/share/fish/fish_history", ".claude.json", ".s3cfg"),
+    *(".cache/huggingface/stored_tokens", ".cargo/credentials", ".gem/credentials"),
+    *(".m2/settings.xml", ".gradle/gradle.properties", ".config/containers/auth.json"),
+    *(".config/hub", ".config/glab-cli", ".config/sops"),
 )
 RUN_LATER = (
     *(".profile", ".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".bash_aliases"),

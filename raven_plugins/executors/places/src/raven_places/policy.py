@@ -2,9 +2,10 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -59,8 +60,17 @@ class Places:
         self._chosen = frozenset(writable)
 
         home = os.fspath(turn.raven.home)
-        self._guards = dict.fromkeys(self._in_home(lists.CREDENTIALS), Rule("none", SECRET))
-        self._guards |= dict.fromkeys(self._named(settings.hidden), Rule("none", HIDDEN))
+        stores, hidden = self._in_home(lists.CREDENTIALS), self._named(settings.hidden)
+        linked = self._links_out_of(set(stores).difference(readable, writable))
+        further = (*chain(*linked.values()), *_kube_configs())
+        secret = [real for real in stores if real != os.devnull]  # a history often leads there
+        secret += [real for real in further if self._can_be_secret(real, home)]
+        self._linked = {
+            store: [real for real in reals if not any(_within(real, each) for each in hidden)]
+            for store, reals in linked.items()
+        }
+        self._guards = dict.fromkeys(secret, Rule("none", SECRET))
+        self._guards |= dict.fromkeys(hidden, Rule("none", HIDDEN))
         own = {home: Rule("none", OWN), os.path.realpath(turn.raven.config.file): Rule("none", OWN)}
         own |= dict.fromkeys((f"{home}/skills", self.output), Rule("read", OWN))
         own |= {real: Rule("read", OWN) for real in _python(None) if real.startswith(f"{home}/")}
@@ -105,7 +115,7 @@ class Places:
         return Ask(reason, f"{'write' if writes else 'read'}:{real}")
 
     def access(
-        self, *, network: bool = False, read: Iterable[str] = (), write: Iterable[str] = ()
+        self, *, network: bool = False, read: Collection[str] = (), write: Iterable[str] = ()
     ) -> Access:
         """The defaults and these granted real paths. A grant lifts no guard that lies below it.
 
@@ -121,7 +131,8 @@ class Places:
             if real not in write and (f"{real}/".startswith(writable) or os.access(real, os.F_OK))
         }
         access = Access(places, network)
-        for real in read:
+        linked = (real for store in (*read, *write) for real in self._linked.get(store, ()))
+        for real in (*read, *(real for real in linked if self._rule(real).why == SECRET)):
             if self._rule(real).why != OWN and access.level(real) == "none":
                 places[real] = "read"
         for real in self._run_later({self.workspace, *self._chosen, *write}):
@@ -133,6 +144,10 @@ class Places:
     def is_writable_place(self, real: str) -> bool:
         """Whether it lies in the workspace or in a `writable` place, guarded or not."""
         return Access(self._open).level(real) == "write"
+
+    def is_host_temp(self, real: str) -> bool:
+        """Whether it is in the part of /tmp that sandboxed commands do not share."""
+        return real.startswith("/tmp/") and self._rule(real) == Rule("none")
 
     @cached_property
     def unsearched(self) -> frozenset[str]:
@@ -161,6 +176,23 @@ class Places:
             found += [path, os.path.realpath(path)] if os.path.islink(path) else [path]
         return [real for real in found if real not in self._chosen]
 
+    def _links_out_of(self, stores: Iterable[str]) -> dict[str, list[str]]:
+        """Where the links directly in each store lead, as a dotfile manager makes them."""
+        found = {}
+        for store in stores:
+            if os.access(store, os.F_OK):
+                with suppress(OSError), os.scandir(store) as entries:
+                    reals = (os.path.realpath(each) for each in entries if each.is_symlink())
+                    found[store] = [real for real in reals if not _within(real, store)]
+        return found
+
+    def _can_be_secret(self, real: str, home: str) -> bool:
+        """No link may hide the user's whole home, or turn a part of Raven's into one that asks."""
+        if real in ("/", os.devnull) or _within(self._user, real):
+            return False
+        has_workspace = self.workspace.startswith(f"{home}/")
+        return not _within(real, home) or (has_workspace and _within(real, self.workspace))
+
     def _named(self, paths: Iterable[str]) -> list[str]:
         return [real for path in paths if (real := self.resolve(path))]
 
@@ -179,6 +211,12 @@ class Places:
         with suppress(OSError):
             return frozenset(os.listdir(self._user))
         return None
+
+
+def _kube_configs() -> list[str]:
+    paths = filter(None, os.environ.get("KUBECONFIG", "").split(os.pathsep))
+    reals = (os.path.realpath(os.path.expanduser(path)) for path in paths)
+    return [real for real in reals if not os.path.isdir(real)]
 
 
 def _leads_to(start: str, name: str) -> str:

@@ -57,7 +57,7 @@ class Bubblewrap:
             # bwrap itself runs outside, so it must not get the likes of LD_LIBRARY_PATH.
             for pair in with_temp(command.environment, seen_temp, cache=not has_cache).items():
                 options += ["--setenv", *pair]
-            if any("\0" in option for option in options):
+            if "\0" in "".join(options):
                 raise ToolError("A command's environment and paths may hold no NUL.")
             listed = _in_memory(os.fsencode("\0".join([*options, ""])), stack)
             # A read-only mount does not stop a connection to a socket in it.

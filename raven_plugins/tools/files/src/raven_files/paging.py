@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from raven_files.cutting import word_around
 from raven_kernel import ToolError
 
 NOTE_CHARACTERS = 150
@@ -34,6 +35,7 @@ def page(pieces: Iterable[str], span: Span) -> tuple[str, str]:
     if whole_lines := shown[: shown.rfind("\n") + 1]:
         after = span.line + whole_lines.count("\n")
         return whole_lines, f"\n[Lines {span.line}-{after - 1}. For more, use offset={after}]"
+    shown = shown[: word_around(text, len(shown))[0] or len(shown)]
     rest = f"offset={span.line}, column={span.column + len(shown)}"
     return shown, f"\n[Part of line {span.line}. For more, use {rest}]"
 

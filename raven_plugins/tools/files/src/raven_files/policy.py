@@ -6,6 +6,7 @@ from raven_kernel import Ask, Deny, ToolError, Turn, well_formed
 from raven_places import Places
 
 MAX_PATH = 4096
+OWN_TEMP = "Sandboxed commands have a /tmp of their own, which only a command can read or write."
 
 
 class Policy:
@@ -32,7 +33,11 @@ class Policy:
             return Deny("a link in the path leads in a circle.")
         if writes and not self._places.is_writable_place(real):
             workspace = self._places.workspace
-            return Deny(f"{real!r} is outside the workspace. Write under {workspace!r}.")
+            hint = f" {OWN_TEMP}" * self._places.is_host_temp(real)
+            return Deny(f"{real!r} is outside the workspace. Write under {workspace!r}.{hint}")
+        if self._places.is_host_temp(real) and not os.path.lexists(real):
+            mend = "Use a command, or keep the file in the workspace."
+            return Deny(f"the file tools see no {real!r}. {OWN_TEMP} {mend}")
         verdict = self._places.judge(real, writes=writes)
         if not isinstance(verdict, Deny):
             self._judged[path] = real

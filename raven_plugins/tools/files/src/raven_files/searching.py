@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import regex
 
+from raven_files.cutting import word_around
 from raven_files.decoding import START_BYTES, UNDECODED, chunks, encoding_of
 from raven_files.disk import open_file, printable, regular
 from raven_files.jobs import Job, Stopped
@@ -157,5 +158,16 @@ def _excerpt(line: str, match: int) -> str:
     if len(line) <= EXCERPT_CHARACTERS:
         return line
     start = max(match - EXCERPT_CHARACTERS // 3, 0)
-    end = start + EXCERPT_CHARACTERS
+    end = min(start + EXCERPT_CHARACTERS, len(line))
+    # A word is taken whole. One that is too long for that is left out, unless it holds the match.
+    outer, inner = word_around(line, start)
+    if outer is not None:
+        start = outer
+    elif inner is not None and inner <= match:
+        start = inner
+    inner, outer = word_around(line, end)
+    if outer is not None:
+        end = outer
+    elif inner is not None and inner > match:
+        end = inner
     return "..." * (start > 0) + line[start:end] + "..." * (end < len(line))
