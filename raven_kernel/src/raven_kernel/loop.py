@@ -49,7 +49,6 @@ class Loop:
         self.hooks = turn.raven.hooks
         self.limits = turn.raven.settings.limits
         self.model = turn.raven.models.primary()
-        self.toolset = turn.raven.tools.toolset(turn.request.rights)
         self.repeats = Repeats()
         self.empty_answers = 0
         self.system = ""
@@ -85,10 +84,10 @@ class Loop:
             if (answer := await self._admit(injected.request)) is not None:
                 injected.settle(await turn.raven.deliver(turn.reply(answer), turn))
 
-        before = await self.hooks.phase("before_iteration", tools=self.toolset.tools, turn=turn)
+        toolset = turn.raven.tools.toolset(turn.request.rights)
+        before = await self.hooks.phase("before_iteration", tools=toolset.tools, turn=turn)
         if reply := await self._obey(before):
             return reply
-        toolset = self.toolset
         if before.tools is not None:
             toolset = Toolset(before.tools, self.limits.tool_schema_bytes)
 

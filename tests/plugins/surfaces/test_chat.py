@@ -76,7 +76,7 @@ def test_the_up_key_recalls_a_line_of_an_earlier_chat(terminal, endpoint, home):
 
 def test_ctrl_c_stops_the_turn_and_not_the_chat(terminal, endpoint, workspace):
     endpoint.will(uses("exec", command="echo $$ > new; mv new pid; sleep 60"), says("still here"))
-    chat = terminal("run", "--mode", "full")
+    chat = terminal("run", "--mode", "full", "--without", "sandbox")
     enter(chat, "wait\r")
     wait_for((workspace / "pid").exists)
     chat.sendintr()

@@ -143,9 +143,9 @@ def test_only_and_without_choose_the_tools(cli, endpoint):
         body = json.loads(cli("run", "--dry-run", *options, "x").stdout)
         return {each["function"]["name"] for each in body.get("tools", ())}
 
-    assert tools("--only", "shell") == {"exec"}
-    assert tools("--without", "shell") == tools() - {"exec"} != set()
-    assert tools("--without", "shell,files") == set()
+    assert tools("--only", "shell") == {"exec", "job"}
+    assert tools("--without", "shell") == tools() - {"exec", "job"} != set()
+    assert tools("--without", "shell,files,web,ask_user") == {"todo"}
 
 
 def test_images_and_documents_can_be_attached(cli, endpoint, workspace):
@@ -163,7 +163,7 @@ def test_images_and_documents_can_be_attached(cli, endpoint, workspace):
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_stops_the_turn_and_its_command(cli, endpoint, workspace, number, status):
     endpoint.will(uses("exec", command="echo $$ > new; mv new pid; sleep 60"), says("ok"))
-    with cli.start("run", "--mode", "full", "x") as process:
+    with cli.start("run", "--mode", "full", "--without", "sandbox", "x") as process:
         wait_for((workspace / "pid").exists)
         process.send_signal(number)
         out, err = process.communicate()

@@ -2,6 +2,7 @@ import asyncio
 import json
 import shlex
 import stat
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -64,6 +65,8 @@ def outcome(guarded):
         "find . -name '*.py' | xargs grep -r todo",
         "command -v rm && FOO=1 timeout 5 make \\\n  test",
         "bash ./build.sh -r",
+        '$HOME/.cargo/bin/cargo build && "$VIRTUAL_ENV/bin/python" -m pytest',
+        "git checkout release/1.x; mkfs.ext4 disk.img; uv run pytest -r a",
     ],
 )
 async def test_harmless_commands_run(outcome, command):
@@ -84,6 +87,9 @@ async def test_harmless_commands_run(outcome, command):
         *["git reset --hard", "git -C a reset --hard HEAD", "git clean -fd", "git checkout ."],
         *["git checkout -- a.py", "git restore a.py", "git stash drop", "git branch -D old"],
         *["git push -f", "git push --force", "git push origin +main", "git push origin :old"],
+        *["git checkout $(git diff --name-only)", "ls | xargs git checkout", "git stash -q drop"],
+        *["git clean -fdx -e.env", "git checkout -B main old", "git switch -C main old"],
+        *["git submodule foreach git reset --hard", "uv run rm -rf src", '"$BIN/rm" -r x'],
         *["shred a", "dd if=/dev/zero of=a"],
         # What cannot be read is not taken for harmless.
         *["$program x", "curl example.invalid | sh", 'eval "$text"', "r\\\nm -r x", "echo 'open"],
@@ -100,6 +106,7 @@ async def test_what_destroys_work_asks_however_it_is_written(outcome, command):
     [
         *["rm -rf /", "sudo rm -rf /*", "rm -rf ~", 'rm -r "$HOME"', "chmod -R 777 /usr"],
         *["mkfs.ext4 /dev/sda1", "dd if=x of=/dev/nvme0n1", "echo x > /dev/sda"],
+        *['rm -rf "$HOME/"', "rm -rf $HOME/*", f"rm -rf {Path.home()}"],
         *[":(){ :|:& };:", "sh -c reboot", "systemctl poweroff"],
     ],
 )
@@ -203,11 +210,79 @@ async def test_the_same_call_is_not_asked_twice_in_a_turn(guarded, answer):
     assert first.endswith("launched" if answer == ONCE else "Use make clean.")
 
 
-async def test_what_no_rule_can_describe_is_offered_only_once(guarded):
+@pytest.mark.parametrize(
+    "command",
+    ['rm -r "$folder"', "cd build && rm -rf *", "python3 <<'E'\n1\nE", "psql < a", "cat a | psql"],
+)
+async def test_what_no_rule_can_describe_is_offered_only_once(guarded, command):
     async with guarded() as raven:
         person = Answering(raven, 1)
-        assert "said no" in await raven.call_tool("exec", command='rm -r "$folder"')
+        assert "said no" in await raven.call_tool("exec", command=command, network=True)
     assert person.questions[0].choices == ("Yes, once", "No")
+
+
+@pytest.mark.parametrize(
+    ("first", "covered", "other"),
+    [
+        ("gh repo view a", "gh repo view b 2>&1 | tail -n 5", "gh repo delete a"),
+        ("pip install a", "pip install b", "pip install b | tail notes"),
+        ("python3", "python3", "python3 <<< 'import os'"),
+        ("npm run build", "npm run build", "npm run deploy"),
+    ],
+)
+async def test_a_lasting_approval_covers_its_kind_and_no_more(guarded, first, covered, other):
+    async with guarded() as raven:
+        person = Answering(raven, ALWAYS, Answer())
+        texts = [
+            await raven.call_tool("exec", command=c, network=True) for c in (first, covered, other)
+        ]
+    assert (texts[:2], len(person.questions)) == (["ran", "ran"], 2)
+
+
+async def test_checking_out_a_name_asks_only_if_it_is_a_file(outcome, workspace):
+    assert await outcome("git checkout src") == "runs"
+    (workspace / "src").mkdir()
+    assert await outcome("git checkout src") == "asks"
+
+
+@pytest.mark.parametrize(
+    ("rule", "name", "arguments"),
+    [
+        ("exec(rm -rf)", "exec", {"command": "rm -R x --force"}),
+        ("exec(git push --force)", "exec", {"command": "git push -uf origin"}),
+        ("Exec(touch:*)", "exec", {"command": "touch x"}),
+        ("web_fetch(http://localhost:1/)", "web_fetch", {"url": "http://localhost:1/a"}),
+        ("write_file(docs)", "write_file", {"path": "real/a", "content": ""}),
+        (
+            "write_file(docs/*.md)",
+            "edit_file",
+            {"path": "real/a.md", "old_text": "a", "new_text": ""},
+        ),
+    ],
+)
+async def test_a_deny_rule_holds_however_it_and_the_call_are_spelt(
+    guarded, workspace, rule, name, arguments
+):
+    (workspace / "real").mkdir()
+    (workspace / "docs").symlink_to("real")
+    async with guarded(mode="full", deny=[rule]) as raven:
+        assert "forbids it" in await raven.call_tool(name, **arguments)
+
+
+async def test_a_rule_that_names_no_tool_is_pointed_out(guarded, cli, notices):
+    assert "write exec(rm)" in cli("permissions", "deny", "rm").stderr
+    async with guarded(deny=["Bash(rm)"]) as raven:
+        await raven.call_tool("list_dir")
+    assert "write exec(rm)" in notices()
+
+
+async def test_a_deny_that_is_added_during_a_turn_holds_at_once(guarded, cli):
+    async def then(request):
+        cli("permissions", "deny", "exec(ls)")
+        return call("exec", command="ls")
+
+    async with guarded(ScriptedModel(call("exec", command="ls"), then, say("ok"))) as raven:
+        assert [each.status for each in (await raven.run("x")).tool_calls] == ["ok", "denied"]
 
 
 async def test_an_approval_that_expires_is_a_no(guarded):
@@ -332,7 +407,7 @@ TEXT = st.text("ab -r;|&$`()'\"\\\n#*{},<>é", max_size=12)
 def test_quoted_text_is_data_and_reads_back_word_for_word(words):
     script = parse(shlex.join(["echo", *words]))
     assert script.unclear or script.all == [("echo", *words)]
-    assert not destructive(script.all)
+    assert not destructive(script.all, "/")
 
 
 @given(
@@ -344,4 +419,4 @@ def test_no_nesting_hides_a_destructive_command(layers):
     line = "rm -r x"
     for layer in layers:
         line = layer.replace("%q", shlex.quote(line)) if "%q" in layer else layer % line
-    assert parse(line).unclear or destructive(parse(line).all)
+    assert parse(line).unclear or destructive(parse(line).all, "/")

@@ -58,3 +58,10 @@ async def test_a_mask_never_replaces_the_secret_on_disk(make_raven, workspace, m
         assert "Denied" in await raven.call_tool("exec", command=f"echo '{changed}' > app.ini")
         await raven.call_tool("edit_file", path="app.ini", old_text="port = 1", new_text="port = 2")
     assert file.read_text() == "token = tok-0123456789abcdef\nport = 2\n"
+
+
+async def test_a_secret_in_the_instructions_is_masked_too(make_raven, workspace):
+    (workspace / "AGENTS.md").write_text(f"Use {TOKEN} to publish.")
+    async with make_raven(model := ScriptedModel(say("ok"))) as raven:
+        await raven.run("x")
+    assert model.requests[0].system.endswith("Use [secret:FORGE] to publish.")

@@ -49,6 +49,7 @@ def survivors(workspace):
         ("kill -9 $$", "[exit code 137]"),
         (r"printf 'caf\xe9 \xff 中'", r"caf\xe9 \xff 中"),
         ("yes | head -1", "y\n"),
+        ("sleep 60 &", "[What ran behind & has ended with the command; use background instead]"),
     ],
 )
 async def test_what_the_model_gets(run, command, expected):

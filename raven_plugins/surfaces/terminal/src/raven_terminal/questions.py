@@ -24,7 +24,8 @@ class Keyboard:
             # What was typed before the question is no answer to it.
             termios.tcflush(keyboard, termios.TCIFLUSH)
             print(_hint(question), end=" ", file=sys.stderr, flush=True)
-            return _understand(await _read_line(keyboard), question)
+            line = await _read_line(keyboard)
+            return _understand(line.strip(), question) if line else Answer()  # Ctrl-D skips it
         except asyncio.CancelledError:
             print(file=sys.stderr)
             raise
@@ -82,6 +83,6 @@ async def _read_line(keyboard: int) -> str:
     loop.add_reader(keyboard, ready.set)
     try:
         await ready.wait()
-        return os.read(keyboard, 4096).decode(errors="replace").strip()
+        return os.read(keyboard, 4096).decode(errors="replace")
     finally:
         loop.remove_reader(keyboard)

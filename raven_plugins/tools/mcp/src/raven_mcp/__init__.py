@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from raven_kernel import Decision, Raven, Turn, hookimpl
+from raven_kernel import Raven, hookimpl
 
 
 class Settings(BaseModel):
@@ -24,11 +24,3 @@ async def register_tools(raven: Raven, settings: Settings) -> AsyncIterator[None
 
     async with running(raven):
         yield
-
-
-@hookimpl(tryfirst=True)
-async def before_iteration(turn: Turn) -> Decision | None:
-    """A turn keeps the tools that it began with, unless its own call has changed them."""
-    if turn.state.get("mcp"):
-        return Decision(tools=turn.raven.tools.toolset(turn.request.rights).tools)
-    return None

@@ -1,7 +1,6 @@
 """Turns what a server sends into what a model can read."""
 
 import json
-import zlib
 from base64 import b64decode
 from collections.abc import Iterable
 from contextlib import suppress
@@ -71,22 +70,9 @@ def _part(block: Json) -> str | Image:
     try:
         content = b64decode(body.get("data") or body.get("blob") or "")
         if is_image(content[:16]):
-            return load_image(_without_broken_extras(content))
+            return load_image(content)
         if kind.startswith("text/"):
             return content.decode(errors="replace")
     except (ValueError, RavenError) as error:
         return f"[{kind} data that is damaged: {error}.]"
     return f"[{len(content):,} bytes of {kind} data, which cannot be shown.]"
-
-
-def _without_broken_extras(image: bytes) -> bytes:
-    """Viewers pass over a PNG's optional chunk if its checksum is wrong. Pillow refuses it."""
-    if not image.startswith(b"\x89PNG"):
-        return image
-    kept, start = bytearray(image[:8]), 8
-    while start < len(image):
-        chunk = image[start : start + 12 + int.from_bytes(image[start : start + 4])]
-        if chunk[4:5].isupper() or zlib.crc32(chunk[4:-4]).to_bytes(4) == chunk[-4:]:
-            kept += chunk
-        start += len(chunk)
-    return bytes(kept)

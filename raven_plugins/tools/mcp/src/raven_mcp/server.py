@@ -161,7 +161,6 @@ class Server:
                 raise RavenError("it has changed or withdrawn this tool, so the call was not sent")
             return await operations.call(client, name, arguments)
 
-        before = self._listing
         try:
             for _ in range(2):
                 if result := await (await self._connector.link()).ask(work, turn):
@@ -170,8 +169,6 @@ class Server:
         except RavenError as error:
             raise ToolError(f"MCP server {self._name}: {error}.") from None
         finally:
-            if self._listing is not before:
-                turn.state["mcp"] = "tools changed"
             if not self._settings.trust:
                 turn.state["untrusted"] = True
 

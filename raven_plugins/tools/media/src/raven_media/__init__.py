@@ -1,6 +1,7 @@
 """Turns images and PDFs into what a model can read. The libraries load at first use."""
 
 import re
+import zlib
 from base64 import b64encode
 from io import BytesIO
 from typing import TYPE_CHECKING
@@ -37,6 +38,7 @@ def load_image(content: bytes) -> Image:
     from PIL import Image as Pillow
     from PIL import UnidentifiedImageError
 
+    content = _without_broken_extras(content)
     try:
         with Pillow.open(BytesIO(content), formats=FORMATS) as source:
             if source.width * source.height > MAX_PIXELS:
@@ -56,6 +58,19 @@ def load_image(content: bytes) -> Image:
     except Exception as error:  # Pillow raises all kinds for a damaged file
         raise RavenError(f"the image cannot be read ({error})") from None
     return Image(f"image/{str(kind).lower()}", b64encode(content).decode())
+
+
+def _without_broken_extras(image: bytes) -> bytes:
+    """Viewers pass over a PNG's optional chunk if its checksum is wrong. Pillow refuses it."""
+    if not image.startswith(b"\x89PNG"):
+        return image
+    kept, start = bytearray(image[:8]), 8
+    while start < len(image):
+        chunk = image[start : start + 12 + int.from_bytes(image[start : start + 4])]
+        if chunk[4:5].isupper() or zlib.crc32(chunk[4:-4]).to_bytes(4) == chunk[-4:]:
+            kept += chunk
+        start += len(chunk)
+    return bytes(kept)
 
 
 def _is_plain(source: "Picture") -> bool:

@@ -6,10 +6,10 @@ allows, grants, the judge, and a person.
 """
 
 from raven_broker import BROKER
-from raven_kernel import APPROVER, Ask, Deny, ToolCall, Turn, hookimpl
+from raven_kernel import APPROVER, Ask, Deny, Notice, ToolCall, Turn, hookimpl
 from raven_permissions import specs
 from raven_permissions.approver import Waterfall
-from raven_permissions.gate import objection
+from raven_permissions.gate import names_no_tool, objection
 from raven_permissions.settings import Settings
 
 __all__ = ["Settings"]
@@ -26,4 +26,8 @@ async def register_services(settings: Settings) -> dict[object, object]:
 
 @hookimpl(tryfirst=True)
 async def check_tool_call(call: ToolCall, turn: Turn, settings: Settings) -> Deny | Ask | None:
+    if not turn.tool_calls:
+        for rule in settings.deny:
+            if complaint := names_no_tool(rule, turn.raven):
+                await turn.emit(Notice(complaint, plugin="permissions"))
     return objection(call, turn, settings)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from raven_broker import BROKER, Question
 from raven_kernel import Approval, Ask, ToolCall, Turn, in_thread
 from raven_permissions.judge import JUDGED_SCOPES, judge
-from raven_permissions.rules import Rule, literal
+from raven_permissions.rules import SHELL, Rule, literal
 from raven_permissions.settings import Settings
 from raven_permissions.store import Entry, editing, rules_for
-from raven_permissions.subjects import CommandSubject, Subject, subject_of
+from raven_permissions.subjects import Subject, subject_of
 
 # These are about the call itself, so any rule for it answers them. Other rights must be named.
 OF_THE_CALL = {"mode", "tool", "host", "destructive", "unclear"}
@@ -25,7 +25,12 @@ class Waterfall:
         if standing_reason(subject, asks, turn, self._settings):
             return Approval(True)
         # The reasons are part of the key: the same words may come to mean another file.
-        key = json.dumps([call.name, call.arguments, [ask.reason for ask in asks]], sort_keys=True)
+        essence = call.arguments
+        if call.name == SHELL:
+            essence = {
+                name: value for name, value in essence.items() if value and name != "timeout"
+            }
+        key = json.dumps([call.name, essence, [ask.reason for ask in asks]], sort_keys=True)
         decided: dict[str, Approval | None] = turn.state.setdefault("permissions.decided", {})
         if key not in decided:
             decided[key] = await self._judged(call, asks, turn) or await self._asked(
@@ -84,10 +89,8 @@ def standing_reason(
     ]
     if rules and subject.allowed_by(rules):
         return "The user's rules allow it."
-    if isinstance(subject, CommandSubject) and {ask.scope for ask in asks} == {"mode"}:
-        from raven_permissions.dangers import only_reads
-
-        return "It only reads, in the sandbox." if only_reads(subject.script) else None
+    if {ask.scope for ask in asks} == {"mode"} and subject.only_reads():
+        return "It only reads, in the sandbox."
     return None
 
 
@@ -101,7 +104,6 @@ def _reads_back(rule: Rule) -> bool:
 def _grant(rules: Sequence[Rule], turn: Turn, session: str | None) -> None:
     with editing(turn.raven.home) as entries:
         entries += [Entry("allow", rule, str(turn.workspace), session) for rule in rules]
-    turn.state.pop("permissions", None)
 
 
 def _arguments(call: ToolCall) -> str:

@@ -11,6 +11,7 @@ import click
 
 from raven_kernel import ConfigError, Deny, Json, Mode, Raven, ToolCall, Turn, default_home
 from raven_permissions.approver import further_scopes, standing_reason
+from raven_permissions.gate import names_no_tool
 from raven_permissions.rules import Rule
 from raven_permissions.settings import Settings
 from raven_permissions.store import Effect, Entry, editing, load
@@ -137,6 +138,13 @@ def _arguments(text: str, schema: Json) -> Json:
 
 def _add(effect: Effect, text: str, here: bool) -> None:
     rule = _parse(text)
+
+    async def check() -> str | None:
+        async with Raven() as raven:
+            return names_no_tool(rule, raven)
+
+    if complaint := asyncio.run(check()):
+        raise ConfigError(complaint)
     with editing(default_home()) as entries:
         entries.append(Entry(effect, rule, os.path.realpath(".") if here else None))
     click.echo(f"Added: {effect} {rule}")

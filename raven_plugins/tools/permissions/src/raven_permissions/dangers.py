@@ -19,15 +19,17 @@ class Simple:
 
     program: str
     arguments: Words
+    folder: str
 
     @classmethod
-    def of(cls, words: Words) -> "Simple":
+    def of(cls, words: Words, folder: str = "/") -> "Simple":
         program, arguments = os.path.basename(words[0] or ""), words[1:]
         if program != "git":
-            return cls(program, arguments)
+            return cls(program, arguments, folder)
         while arguments and (arguments[0] or "").startswith("-"):
             arguments = arguments[2 if arguments[0] in GIT_VALUED else 1 :]
-        return cls(f"git {arguments[0] or '?'}", arguments[1:]) if arguments else cls(program, ())
+        program = f"git {arguments[0] or '?'}" if arguments else program
+        return cls(program, arguments[1:], folder)
 
     def has(self, *options: str) -> bool:
         """A short option may be in a cluster, and a long one cut short."""
@@ -54,7 +56,7 @@ Tests = Mapping[str, Callable[[Simple], bool]]
 
 FORBIDDEN: Tests = {
     "it formats or wipes a disk": lambda c: (
-        c.program.startswith("mkfs")
+        (c.program.startswith("mkfs") and (c.open_ended or c.takes("/dev/.*")))
         or (
             c.program in ("wipefs", "blkdiscard", "shred", "mke2fs", "tee") and c.takes(f"{DISK}.*")
         )
@@ -67,7 +69,7 @@ FORBIDDEN: Tests = {
     "it wrecks the system or the home folder": lambda c: (
         c.program in ("rm", "chmod", "chown")
         and c.has("-r", "-R", "--recursive")
-        and c.takes(EVERYTHING)
+        and c.takes(f"{EVERYTHING}|{re.escape(os.path.expanduser('~'))}/*\\*?")
     ),
 }
 DESTRUCTIVE: Tests = {
@@ -82,17 +84,17 @@ DESTRUCTIVE: Tests = {
     ),
     "it discards uncommitted work": lambda c: (
         (c.program == "git reset" and (c.has("--hard", "--merge") or None in c.arguments))
-        or (c.program == "git clean" and not c.has("-n", "--dry-run"))
+        or (c.program == "git clean" and not c.takes("-[dfqxX]*n[dfqxX]*|--dry-run"))
         or (c.program == "git checkout" and _checks_out_files(c))
         or (
             c.program == "git restore"
             and (c.has("-W", "--worktree") or not c.has("-S", "--staged"))
         )
         or (
-            c.program in ("git switch", "git rm", "git worktree")
+            c.program in ("git switch", "git rm", "git worktree", "git submodule")
             and c.has("-f", "--force", "--discard-changes")
         )
-        or (c.program == "git stash" and c.arguments[:1] in [("drop",), ("clear",)])
+        or (c.program == "git stash" and c.takes("drop|clear") and not c.has("-m"))
     ),
     "it discards history": lambda c: (
         (
@@ -103,6 +105,7 @@ DESTRUCTIVE: Tests = {
             )
         )
         or (c.program == "git branch" and c.has("-D", "-M", "-f", "--force"))
+        or (c.program in ("git checkout", "git switch") and c.has("-B", "-C", "--force-create"))
         or (c.program == "git reflog" and c.takes("expire|delete"))
         or (c.program == "git gc" and c.has("--prune"))
         or (c.program == "git update-ref" and c.has("-d"))
@@ -122,11 +125,11 @@ def forbidden(script: Script) -> str | None:
         return "it is a fork bomb"
     if any(re.match(DISK, target or "") for target in script.written):
         return "it writes over a disk"
-    return _first(FORBIDDEN, script.all)
+    return _first(FORBIDDEN, script.all, "/")
 
 
-def destructive(commands: list[Words]) -> str | None:
-    return _first(DESTRUCTIVE, commands)
+def destructive(commands: list[Words], folder: str) -> str | None:
+    return _first(DESTRUCTIVE, commands, folder)
 
 
 def only_reads(script: Script) -> bool:
@@ -146,14 +149,17 @@ def _reads(words: Words) -> bool:
 
 
 def _checks_out_files(command: Simple) -> bool:
-    """A branch's name seldom ends as a file's does."""
+    """After a `cd` the file is not found here, but a branch seldom ends as a file does."""
     if command.has("-f", "--force"):
         return True
     operands = [word for word in command.arguments if not (word or "").startswith("-")]
-    files = command.takes(r"--|\.|.*[*/]|.*\.[A-Za-z]+") or len(operands) > 1
+    files = command.takes(r"--|\.|.*[*/]|.*\.([ch]|[A-Za-z]{2,})") or len(operands) > 1
+    files |= any(
+        not each or os.path.lexists(os.path.join(command.folder, each)) for each in operands
+    )
     return files and not command.has("-b", "-B", "--track")
 
 
-def _first(tests: Tests, commands: list[Words]) -> str | None:
-    simples = [Simple.of(words) for words in commands]
+def _first(tests: Tests, commands: list[Words], folder: str) -> str | None:
+    simples = [Simple.of(words, folder) for words in commands]
     return next((why for why, applies in tests.items() if any(map(applies, simples))), None)

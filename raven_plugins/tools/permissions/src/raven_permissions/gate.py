@@ -1,10 +1,10 @@
 """The top of the waterfall, which holds in every mode and with every executor."""
 
-from raven_kernel import Ask, Deny, ToolCall, Turn
-from raven_permissions.rules import SHELL
+from raven_kernel import Ask, Deny, Raven, Rights, ToolCall, Turn, suggest
+from raven_permissions.rules import SHELL, Rule
 from raven_permissions.settings import Settings
 from raven_permissions.store import rules_for
-from raven_permissions.subjects import CommandSubject, subject_of
+from raven_permissions.subjects import subject_of
 
 
 def objection(call: ToolCall, turn: Turn, settings: Settings) -> Deny | Ask | None:
@@ -15,20 +15,15 @@ def objection(call: ToolCall, turn: Turn, settings: Settings) -> Deny | Ask | No
     for rule in denies:
         if subject.denied_by(rule):
             return Deny(f"the user's rule {rule} forbids it.")
-    if not isinstance(subject, CommandSubject):
+    return subject.objection(has_denies=bool(denies))
+
+
+def names_no_tool(rule: Rule, raven: Raven) -> str | None:
+    """A rule such as `rm` looks like protection and is none. Servers' tools come and go."""
+    names = [tool.name for tool in raven.tools.toolset(Rights()).tools]
+    if any(map(rule.names, names)) or rule.tool.startswith(("mcp_", "browser_", "web_")):
         return None
-
-    from raven_permissions.dangers import destructive, forbidden
-
-    script = subject.script
-    if why := forbidden(script):
-        return Deny(f"{why}, which is never allowed.")
-    if script.unclear and denies:
-        return Deny(
-            f"it cannot be held against the user's deny rules: {script.unclear}. Spell it out."
-        )
-    if why := destructive(script.all):
-        return Ask(f"This can destroy work: {why}.", "destructive")
-    if script.unclear:
-        return Ask(f"This cannot be checked: {script.unclear}.", "unclear")
-    return None
+    return (
+        f"The rule {rule} names no tool. For a command, write exec({rule.pattern or rule.tool}). "
+        f"{suggest(rule.tool, names)}"
+    )

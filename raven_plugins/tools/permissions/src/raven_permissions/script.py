@@ -25,12 +25,14 @@ class Script:
 
     all      its commands, and what they run in turn, as `sudo`, `xargs` and `sh -c` do
     written  the targets of redirections
+    is_fed   a program gets input that its words do not show
     unclear  why some of it cannot be known before it runs
     """
 
     all: list[Words] = field(default_factory=list)
     written: list[str | None] = field(default_factory=list)
     sets_variables: bool = False
+    is_fed: bool = False
     forks_itself: bool = False
     unclear: str | None = None
 
@@ -40,6 +42,13 @@ def parse(line: str) -> Script:
     script = Script()
     _read(line, script, 0)
     return script
+
+
+def is_filter(words: Words) -> bool:
+    """It only shortens what is piped into it, as `tail -5` does."""
+    options = all(re.fullmatch(r"-[nlcw]?\d*|\d+", word or "") for word in words[1:])
+    numbered = all(words[i - 1] in ("-n", "-c") for i, w in enumerate(words) if (w or "").isdigit())
+    return words[:1] in [("head",), ("tail",), ("wc",)] and options and numbered
 
 
 @cache
@@ -55,7 +64,10 @@ def _read(line: str, script: Script, depth: int) -> None:
     for node in _walk(root):
         match node.type:
             case "command":
-                _add(_words(node), node, script, depth)
+                _add(words := _words(node), node, script, depth)
+                script.is_fed |= _text(node.prev_sibling) in ("|", "|&") and not is_filter(words)
+            case "<" | "<<" | "<<-" | "<<<" | "<&":
+                script.is_fed = True
             case "file_redirect" if any(child.type in WRITES for child in node.children):
                 target = node.child_by_field_name("destination")
                 duplicates = target and target.type == "number" and ">&" in _text(node)
@@ -129,13 +141,17 @@ def _words(command: Node) -> Words:
     for redirect in _redirects(command):
         parts += redirect.children_by_field_name("destination")[1:]
         parts += redirect.children_by_field_name("argument")
-    return tuple(map(_word, parts))
+    words = list(map(_word, parts))
+    # In "$VIRTUAL_ENV/bin/python" the folder is unknown, but the program is not.
+    if words[:1] == [None] and (found := re.fullmatch(r'"[^"@]*(/[\w.-]+)"', _text(parts[0]))):
+        words[0] = f"...{found[1]}"
+    return tuple(words)
 
 
 def _word(node: Node) -> str | None:
     text = _text(node)
-    if text.strip('"') in ("$HOME", "${HOME}"):
-        return "~"
+    if home := re.fullmatch(r'"?\$(?:HOME\b|\{HOME\})([\w./*"-]*)', text):
+        return "~" + home[1].replace('"', "")
     for part in _walk(node):
         if part.type.endswith(("expansion", "substitution")) or part.type in (
             *("ansi_c_string", "translated_string", "brace_expression"),

@@ -37,14 +37,21 @@ class Entry:
 
 
 def rules_for(effect: Effect, turn: Turn, settings: Settings) -> list[Rule]:
-    """The file is read once a turn, and again after the turn has added to it."""
-    if (entries := turn.state.get("permissions")) is None:
-        entries = turn.state["permissions"] = [
+    """The file is read once a turn, and again whenever it has changed."""
+    try:
+        status = os.stat(f"{turn.raven.home}/permissions.json")
+        stamp = status.st_ino, status.st_mtime_ns
+    except FileNotFoundError:
+        return list(getattr(settings, effect))
+    read_at, entries = turn.state.get("permissions", (None, []))
+    if read_at != stamp:
+        entries = [
             each
             for each in load(turn.raven.home)
             if each.workspace in (None, str(turn.workspace))
             and each.session in (None, turn.request.session)
         ]
+        turn.state["permissions"] = stamp, entries
     return [*getattr(settings, effect), *(each.rule for each in entries if each.effect == effect)]
 
 

@@ -31,6 +31,10 @@ PREFIXES: dict[str, tuple[str, int]] = {
     "unshare": ("", 0),
     "xargs": ("-a -d -E -I -L -n -P -s --max-args --max-procs --delimiter --arg-file", 0),
 }
+RUNNERS = {
+    *((program, "run") for program in ("uv", "poetry", "pipenv", "pdm", "conda", "pixi")),
+    *((program, "exec") for program in ("npm", "pnpm", "yarn", "bundle")),
+}
 FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 
 
@@ -49,6 +53,10 @@ def inner(program: str, arguments: Words) -> Iterator[Words | str | None]:
         yield arguments[arguments.index("-c") + 1]
     elif program in ("source", ".") and arguments[:1] in [(None,), ("/dev/stdin",)]:
         yield None
+    elif program == "git" and "foreach" in arguments:
+        yield from inner("eval", arguments[arguments.index("foreach") + 1 :])
+    elif (program, *arguments[:1]) in RUNNERS:
+        yield _after_options(arguments[1:], "--with --python -p --group --extra -n --name", 0)
     elif program == "find":
         for index, word in enumerate(arguments):
             if word in FIND_ACTIONS:

@@ -5,7 +5,17 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, SecretStr
 
-from raven_kernel import Deny, Raven, Service, Tool, ToolCall, ToolResult, Turn, hookimpl
+from raven_kernel import (
+    Deny,
+    ModelRequest,
+    Raven,
+    Service,
+    Tool,
+    ToolCall,
+    ToolResult,
+    Turn,
+    hookimpl,
+)
 from raven_secrets.vault import Vault
 
 __all__ = ["SECRETS", "Vault"]
@@ -31,6 +41,12 @@ async def register_services(raven: Raven, settings: Settings) -> dict[object, ob
 async def after_tool_call(result: ToolResult, turn: Turn) -> ToolResult | None:
     masked = turn.raven.service(SECRETS).mask(result.text)
     return None if masked is result.text else replace(result, text=masked)
+
+
+@hookimpl(trylast=True)
+async def before_model_call(request: ModelRequest, turn: Turn) -> ModelRequest | None:
+    masked = turn.raven.service(SECRETS).mask(request.system)
+    return None if masked is request.system else replace(request, system=masked)
 
 
 @hookimpl

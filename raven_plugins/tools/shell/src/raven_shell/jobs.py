@@ -1,7 +1,6 @@
 """Waits for commands: to their end, or in the background."""
 
 import asyncio
-import re
 import time
 from collections.abc import Collection
 from contextlib import suppress
@@ -9,16 +8,12 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from raven_kernel import Process, ToolError, ToolResult
+from raven_shell.hints import hints
 from raven_shell.order import Order
 
 MAX_RUNNING = 32
 MAX_UNREAD = 100
 FIRST_LOOK_SECONDS = 0.5
-BLOCKED = (
-    r"Read-only file system|Permission denied|Operation not permitted|Network is unreachable"
-    r"|name resolution|resolve host|EAI_AGAIN|ENOTFOUND"
-)
-HINT = "If the sandbox is the cause, run it again with network, read or write."
 
 
 async def finish(process: Process, order: Order, seconds: float | None) -> ToolResult:
@@ -30,12 +25,9 @@ async def finish(process: Process, order: Order, seconds: float | None) -> ToolR
     finally:
         await process.stop()
     output = process.take_output()
-    if code == 0:
-        return ToolResult(output)
     ending = f"timed out after {seconds:g} s" if code is None else f"exit code {code}"
-    if order.executor.sandboxed and re.search(BLOCKED, output[-5000:]):
-        ending = f"{ending}. {HINT}"
-    return _noted(output, ending, failed=True)
+    notes = [ending] * (code != 0) + hints(order, output[-5000:], failed=code != 0)
+    return _noted(output, ". ".join(notes), failed=code != 0) if notes else ToolResult(output)
 
 
 @dataclass

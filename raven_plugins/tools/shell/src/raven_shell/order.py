@@ -1,5 +1,6 @@
 """A command with the rights that it asks for: what must be approved, and how it then starts."""
 
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -45,7 +46,9 @@ class Order:
         if not {*read, *write} <= self.turn.state["shell"]:
             raise ToolError("A path now leads somewhere else. Try again.")
         access = Places.of(self.turn).access(network=bool(self.network), read=read, write=write)
-        environment = command_environment(pass_env) | self._lent()
+        environment = (
+            command_environment([*pass_env, *["SSH_AUTH_SOCK"] * bool(self.network)]) | self._lent()
+        )
         return await self.executor.start(
             Command(
                 line=self.command,
@@ -72,6 +75,8 @@ class Order:
                 verdict = Places.of(self.turn).judge(real, writes=writes)
                 if isinstance(verdict, Deny):
                     raise ToolError(verdict.reason)
+                if verdict and not os.path.lexists(real):
+                    raise ToolError(f"{real!r} does not exist. Name the folder that is to hold it.")
                 asks += filter(None, [verdict])
                 judged.add(real)
         return asks

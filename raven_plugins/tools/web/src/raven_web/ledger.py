@@ -52,7 +52,8 @@ class Ledger:
             text = "\n".join(_strings(call.arguments))
             self._written.update(_addresses(text))
             if self.tainted and call.name not in (*OPENERS, *FROM_THE_WEB):
-                self._named_sites.update(map(_site, NAME.findall(text)))
+                hosts = [*NAME.findall(text), *(each.host for each in _addresses(text))]
+                self._named_sites.update(map(_site, hosts))
 
     def _add_result(self, message: Message) -> None:
         call = self._calls.get(message.call_id) or ToolCall("", "")
