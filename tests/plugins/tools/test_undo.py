@@ -206,7 +206,7 @@ async def test_the_users_later_work_stays_and_nothing_is_lost(agent, workspace, 
     text = await agent.undo()
     assert "- a (it was changed after the turn)\n- d/ (directory not empty)" in text
     assert [(workspace / name).read_text() for name in "abc"] == ["mine\n", "1\n", "mine\n"]
-    (kept,) = home.glob("undo/v2/workspaces/*/kept/*")
+    (kept,) = home.glob("undo/v1/workspaces/*/kept/*")
     assert str(kept) in text
     assert (kept / "replaced/b").read_text() == "2\n"
     assert (kept / "earlier/a").read_text() == "1\n"
@@ -260,7 +260,7 @@ async def test_only_the_newest_turns_and_their_copies_are_kept(agent, workspace,
 
 async def test_a_workspace_that_is_no_longer_used_is_forgotten(agent, home, tmp_path):
     await agent.turn(writes("a"))
-    (old,) = home.glob("undo/v2/workspaces/*")
+    (old,) = home.glob("undo/v1/workspaces/*")
     os.utime(old, (0, 0))
     (tmp_path / "other").mkdir()
     await agent.turn(writes("a"), workspace=tmp_path / "other")
