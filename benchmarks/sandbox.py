@@ -1,9 +1,9 @@
 """Times a sandboxed `true` through the `exec` tool against bubblewrap's own start.
 
 Both run in a git repository, with a home that holds two credential stores. The rounds alternate,
-and the figures are medians. `sandbox` has every default plugin but `undo`, which records the
-workspace once in a turn, and so here at each call. `with_undo` has that too. Run it on an idle
-machine.
+and the figures are medians. `in_a_turn` is a command among others in one turn, with every default
+plugin. `own_turn` makes each command a turn, so it also pays for working out the policy; it leaves
+out `undo`, which has its own benchmark; `own_turn_with_undo` does not. Run it on an idle machine.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from raven_kernel import Raven
+from raven_kernel import Raven, ToolCall, Turn
 from raven_kernel.testing import ScriptedModel
 
 
@@ -31,7 +31,7 @@ def plain_line(workspace):
     ]
 
 
-async def measure(folder, rounds, without):
+async def measure(folder, rounds, without, one_turn):
     workspace = str(folder / "work")
     for name in (".ssh", ".aws", ".cache"):
         (folder / name).mkdir(exist_ok=True)
@@ -43,11 +43,16 @@ async def measure(folder, rounds, without):
     async with Raven(model=ScriptedModel(), without=without, **options) as raven:
         if (said := await raven.call_tool("exec", command="echo ready")) != "ready\n":
             raise SystemExit(said)
+        turn = Turn(raven, raven.request(""))
+        turn.iteration, tools = 1, raven.tools.toolset(turn.request.rights)
         for _ in range(rounds):
             start = time.perf_counter()
             subprocess.run(line, check=True, capture_output=True)
             middle = time.perf_counter()
-            await raven.call_tool("exec", command="true")
+            if one_turn:
+                await raven.tools.execute(ToolCall("", "exec", {"command": "true"}), tools, turn)
+            else:
+                await raven.call_tool("exec", command="true")
             ours.append(time.perf_counter() - middle)
             plain.append(middle - start)
     return {
@@ -65,8 +70,12 @@ def main():
         raise SystemExit("Install bubblewrap.")
     with tempfile.TemporaryDirectory() as folder:
         figures = {
-            name: asyncio.run(measure(Path(folder).resolve(), rounds, without))
-            for name, without in (("sandbox", ["undo"]), ("with_undo", []))
+            name: asyncio.run(measure(Path(folder).resolve(), rounds, without, one_turn))
+            for name, without, one_turn in (
+                ("own_turn", ["undo"], False),
+                ("own_turn_with_undo", [], False),
+                ("in_a_turn", [], True),
+            )
         }
     print(json.dumps({"against": shlex.join(plain_line("WORKSPACE")), **figures}, indent=2))
 
