@@ -68,7 +68,9 @@ def main():
     rounds = parser.parse_args().rounds
     if not shutil.which("bwrap"):
         raise SystemExit("Install bubblewrap.")
-    with tempfile.TemporaryDirectory() as folder:
+    # Not under /tmp: a home there takes further mounts, which a usual one does not.
+    (scratch := Path(__file__).resolve().parents[1] / ".cache").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
         figures = {
             name: asyncio.run(measure(Path(folder).resolve(), rounds, without, one_turn))
             for name, without, one_turn in (

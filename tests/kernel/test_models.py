@@ -55,6 +55,16 @@ async def test_retries_back_off_and_honour_retry_after(make_raven, endpoint, clo
     assert (0.5 <= first < 1 <= second < 2, third) == (True, 30)
 
 
+async def test_a_kept_connection_that_was_closed_costs_no_wait(make_raven, endpoint, clock):
+    def hang_up(request):
+        raise ConnectionResetError
+
+    endpoint.will(says("one"), hang_up, says("two"))
+    async with make_raven() as raven:
+        assert [(await raven.run("x")).text for _ in range(2)] == ["one", "two"]
+    assert clock.slept == []
+
+
 async def test_a_wait_of_hours_is_reported_and_not_sat_out(make_raven, endpoint, clock):
     endpoint.will(refusal(429, Retry_After="7200"))
     async with make_raven() as raven:

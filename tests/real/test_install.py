@@ -55,7 +55,16 @@ def test_it_installs_from_a_git_url_and_each_plugin_uninstalls_alone(tmp_path, w
     (workspace / "plan.txt").write_text("ship on Friday")
     remaining, tools = plugins(), answers_from_a_file()
     assert ("local" in remaining, "exec" in tools) == (False, True)
-    for name in ("shell", "direct", "undo", "mcp", "anthropic", "litellm", "instructions", "sessions"):
+    for name in (
+        "shell",
+        "direct",
+        "undo",
+        "mcp",
+        "anthropic",
+        "litellm",
+        "instructions",
+        "sessions",
+    ):
         run(pip, "uninstall", "--yes", f"raven-plugin-{name}")
         remaining.remove(name)
         assert (plugins(), answers_from_a_file()) == (remaining, tools - {"exec", "job"})

@@ -82,7 +82,13 @@ def test_a_wrong_key_gets_advice(ask, provider):
 
 @each_provider
 def test_an_overflowing_history_is_shrunk_and_retried(ask, provider):
-    options = [*OVERSTATED_WINDOW, "--session", "long", "--without", "files,shell"]
+    options = [
+        *OVERSTATED_WINDOW,
+        "--session",
+        "long",
+        "--without",
+        "files,shell,web,ask_user,todo",
+    ]
     assert ask(provider, FILLER, *options)[1]["error_kind"] == "overflow"
     done, reply = ask(provider, "What is the capital of France?", *options)
     assert done.returncode == 0, done.stderr

@@ -25,6 +25,7 @@ class Http:
 
     def __init__(self, *, proxies: bool = True) -> None:
         self._proxies = proxies
+        self._has_connected = False
         self._client: httpx2.AsyncClient | None = None
 
     async def close(self) -> None:
@@ -51,7 +52,14 @@ class Http:
                 headers={"Content-Type": "application/json", "User-Agent": "raven", **headers},
                 extensions={"timeout": timeout.as_dict()},
             )
-            response = await client.send(request, stream=True)
+            try:
+                response = await client.send(request, stream=True)
+            except (httpx2.RemoteProtocolError, httpx2.ReadError):
+                # The server may have closed a kept connection just as it was used again.
+                if not self._has_connected:
+                    raise
+                response = await client.send(request, stream=True)
+            self._has_connected = True
             try:
                 if not response.is_success:
                     refusal = await _read(response, MAX_ERROR_BYTES)
