@@ -427,3 +427,27 @@ async def test_a_name_that_is_not_text_is_put_back_and_shown_on_one_line(agent, 
     await agent.turn("rm a*")
     assert r"- a\udcff\n\x1b" in await agent.undo()
     assert picture(workspace) == before
+
+
+MAPPED = "import mmap; f = open('b/deep/y', 'r+b'); mmap.mmap(f.fileno(), 0)[:1] = b'!'"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "printf '!' 1<> b/deep/y",
+        "chmod 700 b/deep/y",
+        f'{sys.executable} -c "{MAPPED}"',
+        "mv a was; mv b a; echo more >> a/deep/y",
+        "for n in $(seq 9000); do : > a/x; : > a/deep/y; done; echo last >> b/deep/y",
+    ],
+    ids=["in place", "mode", "mapped", "swapped folders", "a flood of changes"],
+)
+async def test_a_change_deep_in_folders_that_had_settled_is_put_back(agent, workspace, line):
+    sh("mkdir -p a/deep b/deep; echo 1 > a/x; echo 2 > a/deep/y; echo 3 > b/deep/y")
+    await asyncio.sleep(0.1)  # a scan trusts only what is older than a tick of the disk's clock
+    before = picture(workspace)
+    await agent.turn(line)
+    assert picture(workspace) != before
+    await agent.undo()
+    assert picture(workspace) == before

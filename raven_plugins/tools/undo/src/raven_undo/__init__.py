@@ -46,7 +46,7 @@ async def run_tool(call: ToolCall, tool: Tool, turn: Turn, settings: Settings) -
     recorder = turn.state["undo"] = turn.state.get("undo") or Recorder(turn, settings)
     if call.name in FILE_TOOLS:
         await _record(turn, lambda: recorder.before_write(str(call.arguments.get("path"))))
-    else:
+    elif not recorder.is_ready_for_commands():
         await _record(turn, recorder.before_command)
 
 

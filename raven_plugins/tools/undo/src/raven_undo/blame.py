@@ -4,6 +4,7 @@ import time
 
 from raven_undo import pulse
 from raven_undo.journal import Journal
+from raven_undo.lookout import Lookout
 from raven_undo.scan import Scan, TooLarge
 
 RETRY_SECONDS = 24 * 3600
@@ -15,15 +16,17 @@ def suspect(journal: Journal) -> str | None:
     return row[0] if row else None
 
 
-def catch_up(journal: Journal, until: float | None = None) -> None:
+def catch_up(journal: Journal, until: float | None = None, lookout: Lookout | None = None) -> None:
     """Scan the workspace, unless it is known to be too large."""
     if (off := journal.fact("off")) and time.time() < off["time"] + RETRY_SECONDS:
         return
     journal.sql("SAVEPOINT scan")
     try:
-        Scan(journal, suspect(journal), until).everything()
+        Scan(journal, suspect(journal), until).everything(lookout)
     except (TooLarge, OSError) as error:
         journal.sql("ROLLBACK TO scan")
+        if lookout:
+            lookout.close()
         too_large = isinstance(error, TooLarge)
         reason = f"the workspace has {error}" if too_large else f"it cannot be read: {error}"
         told = bool(off and off["told"])

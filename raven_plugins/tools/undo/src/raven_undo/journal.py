@@ -80,6 +80,10 @@ class Journal:
         if self._database:
             self._database.close()
 
+    def others_writes(self) -> int:
+        """A number that changes whenever another connection has written."""
+        return int(self.sql("PRAGMA data_version").fetchone()[0])
+
     def fact(self, name: str) -> Any:
         row = self.sql("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return row and json.loads(row[0])

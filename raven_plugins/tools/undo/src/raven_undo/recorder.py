@@ -11,6 +11,7 @@ from raven_kernel import Turn
 from raven_places import Places
 from raven_undo import blame, pulse
 from raven_undo.journal import Journal, Scope, UndoError
+from raven_undo.lookout import Lookout
 from raven_undo.pruning import prune
 from raven_undo.scan import Scan
 from raven_undo.tree import ABSENT, UNKNOWN, ancestors
@@ -30,6 +31,8 @@ class Recorder:
         self._journal = Journal(turn.raven.home, turn.workspace)
         self._lock = threading.Lock()
         self._pulse: pulse.Pulse | None = None
+        self._lookout: Lookout | None = None
+        self._commands_at: int | None = None
         self._over = False
         self._failure = ""
         self.writing: dict[bytes, str] = {}
@@ -44,6 +47,10 @@ class Recorder:
     def after_write(self) -> None:
         self._step(self._note_writes)
 
+    def is_ready_for_commands(self) -> bool:
+        """Whether it has begun them, and no other Raven has written to the record since."""
+        return self._commands_at is not None and self._commands_at == self._journal.others_writes()
+
     def before_command(self) -> None:
         self._step(self._begin_command)
 
@@ -52,8 +59,13 @@ class Recorder:
             self._step(self._end, last=True)
         finally:
             self._journal.close()
+            self._stop_looking()
             if self._pulse:
                 self._pulse.stop()
+
+    def _stop_looking(self) -> None:
+        if self._lookout:
+            self._lookout.close()
 
     def _begin_write(self, journal: Journal, path: bytes) -> None:
         scan = Scan(journal, blame.suspect(journal))
@@ -63,11 +75,14 @@ class Recorder:
             journal.record(self._id, each, self.writing[each], UNKNOWN, written=True)
 
     def _begin_command(self, journal: Journal) -> None:
+        self._commands_at = journal.others_writes()
         if (other := blame.suspect(journal)) == self._id:
             return
         if other:
             journal.sql("UPDATE turns SET overlapped = 1 WHERE id IN (?, ?)", (other, self._id))
-        blame.catch_up(journal)
+        self._stop_looking()
+        self._lookout = Lookout()
+        blame.catch_up(journal, lookout=self._lookout)
         gap = off["reason"] if (off := journal.fact("off")) else None
         journal.sql(
             "UPDATE turns SET commands = 1, time = ?, gap = coalesce(?, gap) WHERE id = ?",
@@ -77,7 +92,7 @@ class Recorder:
     def _end(self, journal: Journal) -> None:
         self._note_writes(journal)
         if blame.suspect(journal) == self._id:
-            blame.catch_up(journal)
+            blame.catch_up(journal, lookout=self._lookout)
         if self._failure:
             journal.sql("UPDATE turns SET gap = ? WHERE id = ?", (self._failure, self._id))
         journal.end(self._id, time.time())
@@ -102,6 +117,8 @@ class Recorder:
                     if news := (off := journal.fact("off")) and not off["told"]:
                         journal.set_fact("off", {**off, "told": True})
             except UndoError as error:
+                self._stop_looking()  # what it vouches for may not have been stored
+                self._commands_at = None
                 told, self._failure = self._failure, f"recording failed: {error.__cause__}"
                 if told:
                     return

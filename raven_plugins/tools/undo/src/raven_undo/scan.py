@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from raven_undo.ignores import Ignores
 from raven_undo.journal import Journal
+from raven_undo.lookout import Identity, Lookout
 from raven_undo.tree import (
     ABSENT,
     NO_WAY,
@@ -56,12 +57,15 @@ class Scan:
         self.started = time.time_ns()
         self.deadline = time.monotonic() + MAX_SECONDS
         self.files = self.next_look_at_clock = 0
+        self.lookout: Lookout | None = None
+        self.quiet: frozenset[Identity] = frozenset()
         self.suspects: list[Suspect] = []
         self.unwatched: set[bytes] = set()
         self.listings: dict[bytes, tuple[int, bytes, bytes, bytes]] = {}
 
-    def everything(self) -> None:
+    def everything(self, lookout: Lookout | None = None) -> None:
         """Counts and weighs before it copies, so that a huge workspace is given up early."""
+        self.lookout, self.quiet = lookout, lookout.quiet() if lookout else frozenset()
         self.listings = {row[0]: row[1:] for row in self.journal.sql("SELECT * FROM listings")}
         query = "SELECT path FROM changes WHERE turn = ? AND written"
         for (path,) in self.journal.sql(query, (self.turn,)).fetchall():
@@ -113,6 +117,8 @@ class Scan:
     def _list(self, descriptor: int, folder: bytes, fresh: bool) -> list[tuple[bytes, bool]]:
         """Note a folder's suspects, and return the subfolders to look into."""
         own = os.fstat(descriptor)
+        if self.lookout and not self.quiet:
+            self.lookout.watch(descriptor, own)
         known: dict[bytes, int] = {}
         if listing := self.listings.get(folder):
             own_stamp, joined, stamps, subfolders = listing
@@ -120,8 +126,9 @@ class Scan:
             try:
                 # Nearly all of a scan's time is spent here, so `stamp` is spelt out.
                 if own_stamp == hash(stamp_fields(own)):
-                    now = [hash(stamp_fields(os.lstat(name, dir_fd=descriptor))) for name in names]
-                    if array("q", now).tobytes() == stamps:
+                    unsure = () if (own.st_dev, own.st_ino) in self.quiet else names
+                    now = [hash(stamp_fields(os.lstat(name, dir_fd=descriptor))) for name in unsure]
+                    if not unsure or array("q", now).tobytes() == stamps:
                         self._count(len(names))
                         return [(name, fresh) for name in subfolders.split(b"/") if name]
             except FileNotFoundError:
