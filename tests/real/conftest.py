@@ -87,3 +87,24 @@ def is_healthy(root):
         return httpx2.get(f"{root}/health", trust_env=False).is_success
     except httpx2.TransportError:
         return False
+
+
+@pytest.fixture
+def same_prompt(write):
+    """The time and the workspace's path would make each run a new trial of a small model."""
+    source = """
+        from dataclasses import replace
+        from raven_kernel import CLOCK, hookimpl
+        from raven_kernel.testing import FakeClock
+
+        provides = [CLOCK]
+
+        @hookimpl
+        def register_services():
+            return {CLOCK: FakeClock()}
+
+        @hookimpl
+        def before_model_call(request, turn):
+            return replace(request, system=request.system.replace(str(turn.workspace), "/srv/notes"))
+    """
+    write("plugins/same_prompt.py", source)

@@ -128,7 +128,7 @@ async def main(name, load="auto", model="local/default"):
             model=model,
             workspace=folder,
             plugins=[OwnTools(load)],
-            without=["sessions"],
+            without=["sessions", "web"],
             services={APPROVER: HarmlessCalls()},
             settings={"limits.iterations": 4, "max_output_tokens": 200},
             listener=show,

@@ -48,12 +48,14 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture
-def ask(cli, llama_server, folder, monkeypatch):
+def ask(cli, llama_server, folder, monkeypatch, same_prompt):
     def ask(provider, question, *options, key=llama_server.key):
         path, *model = PROVIDERS[provider]
         monkeypatch.setenv("RAVEN_BASE_URL", llama_server.root + path)
         monkeypatch.setenv("RAVEN_API_KEY", key)
         bounds = ["--set", "limits.iterations=5", "--set", "max_output_tokens=200"]
+        # A real model could name any address, and a test must reach none.
+        bounds += ["--without", "web"]
         done = cli("run", *model, *bounds, *options, "--workspace", folder, "--json", question)
         return done, json.loads(done.stdout)
 
@@ -87,7 +89,7 @@ def test_an_overflowing_history_is_shrunk_and_retried(ask, provider):
         "--session",
         "long",
         "--without",
-        "files,shell,web,ask_user,todo",
+        "files,shell,ask_user,todo",
     ]
     assert ask(provider, FILLER, *options)[1]["error_kind"] == "overflow"
     done, reply = ask(provider, "What is the capital of France?", *options)
