@@ -202,6 +202,15 @@ async def test_a_stuck_tool_times_out(make_raven):
     release.set()
 
 
+async def test_a_hook_that_prepares_for_a_call_uses_none_of_its_time(make_raven):
+    async def run_tool():
+        await asyncio.sleep(0.3)
+
+    brief = tool(name="brief", seconds=0.2)(look.function)
+    async with make_raven(None, hooks(run_tool, tools=[brief])) as raven:
+        assert await raven.call_tool("brief") == "seen"
+
+
 @pytest.mark.parametrize(
     ("error", "expected"),
     [

@@ -105,6 +105,7 @@ def same_prompt(write):
 
         @hookimpl
         def before_model_call(request, turn):
-            return replace(request, system=request.system.replace(str(turn.workspace), "/srv/notes"))
+            system = request.system.replace(str(turn.workspace), "/srv/notes")
+            return replace(request, system=system)
     """
     write("plugins/same_prompt.py", source)

@@ -76,14 +76,18 @@ class Registry:
             turn.heed_stop()
             # Logged first: after a crash, this tells the model that the tool may have run.
             await turn.session.append(CallStarted(call.id))
-            seconds = tool.seconds or self._raven.settings.limits.tool_seconds
+            limits = self._raven.settings.limits
+            seconds = tool.seconds or limits.tool_seconds
             try:
-                async with asyncio.timeout(seconds) as limit:
+                # A hook that only prepares for the call must not use up the tool's own time.
+                async with asyncio.timeout(seconds + limits.hook_seconds) as limit:
                     turn.time_limits.add(limit)
                     hooks = self._raven.hooks
                     result = await hooks.first(
                         "run_tool", ToolResult, call=checked, tool=tool, turn=turn
                     )
+                    if limit.when() is not None:  # it is stopped while a person is asked
+                        limit.reschedule(asyncio.get_running_loop().time() + seconds)
                     return result or as_result(await invoke(tool.run, call.arguments, turn))
             except TimeoutError:
                 if not limit.expired():

@@ -155,7 +155,9 @@ class Journal:
 def _connect(file: Path) -> sqlite3.Connection:
     if not file.exists():
         open_private(file, "ab").close()
-    database = sqlite3.connect(file, WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+    database = sqlite3.connect(
+        file, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False
+    )
     if database.execute("PRAGMA user_version").fetchone() == (0,):
         _create(database)
     database.executescript("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
