@@ -7,11 +7,14 @@ import stat
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 
 import pytest
 
 from raven_kernel import Actor, tool
 from raven_kernel.testing import ScriptedModel, call, say
+from raven_undo import lookout, recorder
+from raven_undo.tree import Tree
 from support.plugins import toolbox, transcript
 
 PLUGINS = ["files", "places", "sessions", "undo"]
@@ -67,6 +70,17 @@ class Agent:
 @pytest.fixture
 def agent(make_raven):
     return Agent(make_raven)
+
+
+@pytest.fixture
+def watched(monkeypatch):
+    """Treat a small workspace as a large one, in which a turn's closing scan skips folders."""
+    monkeypatch.setattr(recorder, "MIN_FILES", 0)
+
+
+async def settle():
+    """Times are trusted only when they are older than a tick of the disk's clock."""
+    await asyncio.sleep(0.1)
 
 
 def writes(path, content="new"):
@@ -152,6 +166,71 @@ async def test_a_turn_that_may_have_changed_an_ignored_folder_is_not_passed_over
     assert ("Removed:\n- good.py" if earlier else "Nothing to undo") in await agent.undo()
 
 
+REPOSITORY = """git init -q; git config user.name x; git config user.email x@example.com
+    echo data/ >.gitignore; mkdir data; echo 1 | tee a data/y; git add .; git commit -qm."""
+
+
+async def test_turns_that_only_looked_use_up_no_undo_in_a_repository(agent, workspace, cli):
+    sh(REPOSITORY)
+    await agent.turn("echo 2 >a; touch .gitignore")
+    await settle()
+    await agent.turn("ls")
+    await agent.turn("git status; git diff; cat data/y")
+    await settle()
+    sh("echo mine >data/later")
+    done = cli("undo")
+    assert (done.returncode, (workspace / "a").read_text()) == (0, "1\n")
+    assert "Passed over 2 later turns" in done.stdout
+    assert "Nothing to undo" in await agent.undo()
+
+
+@pytest.mark.parametrize(
+    ("line", "folder"),
+    [("git commit -qam.", ".git/"), ("echo 2 >>data/y", "data/"), ("rm data/y", "data/")],
+)
+async def test_undo_stops_at_a_turn_that_changed_only_what_is_not_covered(
+    agent, workspace, line, folder
+):
+    sh(REPOSITORY)
+    await agent.turn("echo 2 >a")
+    await settle()
+    await agent.turn(line)
+    await settle()
+    await agent.turn("ls")
+    assert f"in them:\n- {folder}\nNothing to put back" in await agent.undo()
+    assert (workspace / "a").read_text() == "2\n"
+    assert "Put back:\n- a" in await agent.undo()
+
+
+@pytest.fixture
+def caseless(monkeypatch):
+    """Undo finds a name in any case, as on a Mac's disk."""
+    parent = Tree.parent
+
+    @contextmanager
+    def any_case(self, path):
+        found = b""
+        for name in path.split(b"/"):
+            folder = os.path.join(self.root, found)
+            names = os.listdir(folder) if os.path.isdir(folder) else []
+            spelt = {each.lower(): each for each in names}.get(name.lower(), name)
+            found = os.path.join(found, spelt)
+        with parent(self, found) as (descriptor, spelt):
+            yield descriptor, spelt
+
+    monkeypatch.setattr(Tree, "parent", any_case)
+
+
+async def test_a_change_of_case_is_put_back_on_a_disk_that_ignores_case(agent, workspace, caseless):
+    sh("mkdir docs; echo 1 | tee readme notes docs/a")
+    await agent.turn("mv readme README; mv docs Docs; mv notes Notes")
+    sh("echo mine >Notes")
+    assert "- notes (another file has its name)" in await agent.undo()
+    assert sorted(os.listdir(workspace)) == ["Notes", "docs", "readme"]
+    texts = [(workspace / name).read_text() for name in ("Notes", "docs/a", "readme")]
+    assert texts == ["mine\n", "1\n", "1\n"]
+
+
 @pytest.mark.parametrize(
     ("line", "survivor"),
     [
@@ -159,6 +238,8 @@ async def test_a_turn_that_may_have_changed_an_ignored_folder_is_not_passed_over
         ("cp -r data data2; rm -r data", "data2/in/y"),
         ("mv data data2; mkdir data", "data2/in/y"),
         ("mv data/in/y y", "y"),
+        ("cp data/in/y y; rm data/in/y", "y"),
+        ("cp -r data/in out; rm -r data/in", "out/y"),
         ("mv big big.bak", "big.bak"),
         ("mv big big.bak; touch big", "big.bak"),
         ("mv big b", "b"),
@@ -167,6 +248,7 @@ async def test_a_turn_that_may_have_changed_an_ignored_folder_is_not_passed_over
 async def test_the_only_copy_of_what_was_not_covered_stays(agent, workspace, line, survivor):
     sh(r"""printf 'data/\nbig\n' >.gitignore; mkdir -p data/in; echo 1 | tee a b
         head -c 1000001 /dev/zero | tee big data/in/y; touch -t 202001010000 big data/in/y""")
+    await settle()
     await agent.turn(f"echo 2 >a; {line}")
     assert f"- {survivor} (it may be the only copy of" in await agent.undo()
     assert (workspace / survivor).read_bytes() == bytes(1000001)
@@ -175,7 +257,7 @@ async def test_the_only_copy_of_what_was_not_covered_stays(agent, workspace, lin
 
 async def test_new_files_go_when_nothing_that_is_not_covered_can_be_in_them(agent, workspace):
     sh("echo data/ >.gitignore; mkdir data")
-    await asyncio.sleep(0.05)
+    await settle()
     await agent.turn("echo 1 >unpacked; touch -t 202001010000 unpacked")
     assert "Removed:\n- unpacked\n" in await agent.undo()
     await agent.turn("echo 1 | tee new data/y")
@@ -247,7 +329,9 @@ async def test_a_broken_record_is_reported_and_the_turn_goes_on(agent, workspace
     next(home.glob("undo/**/*.sqlite")).write_text("rubbish " * 100)
     await agent.turn(writes("b"), "touch c")
     assert notices().count("Undo cannot keep its record") == 1
-    assert "delete" in await agent.undo()
+    os.unlink((await agent.undo()).partition("delete ")[2].removesuffix("."))
+    await agent.turn(writes("d"))
+    assert "Removed:\n- d" in await agent.undo()
 
 
 async def test_only_the_newest_turns_and_their_copies_are_kept(agent, workspace, home):
@@ -284,6 +368,13 @@ async def test_the_command_previews_undoes_and_tells_the_model_once(agent, works
     for _ in range(2):
         await agent.turn(session="s")
         assert transcript(agent.model.requests[0]).count("Removed:\n- a") == 1
+
+
+async def test_the_command_in_a_subfolder_names_the_workspace(agent, workspace, cli):
+    await agent.turn(writes("sub/a"))
+    done = cli("undo", cwd=workspace / "sub")
+    assert (done.returncode, (workspace / "sub/a").exists()) == (1, True)
+    assert f"ran in {workspace}, name that folder with -w" in done.stderr
 
 
 async def test_a_guest_cannot_undo(agent, workspace):
@@ -385,7 +476,9 @@ def change_something(chance, root):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("UNDO_SEEDS", 15))))
-async def test_random_turns_are_undone_exactly(agent, workspace, seed):
+async def test_random_turns_are_undone_exactly(agent, workspace, request, seed):
+    if seed % 2:
+        request.getfixturevalue("watched")
     chance = random.Random(seed)
 
     @tool
@@ -438,16 +531,33 @@ MAPPED = "import mmap; f = open('b/deep/y', 'r+b'); mmap.mmap(f.fileno(), 0)[:1]
         "printf '!' 1<> b/deep/y",
         "chmod 700 b/deep/y",
         f'{sys.executable} -c "{MAPPED}"',
+        "ln b/deep/y a/new; echo more >> a/new",
+        "echo more >> a/twin; rm a/twin",
+        "echo more >> ../twin",
         "mv a was; mv b a; echo more >> a/deep/y",
         "for n in $(seq 9000); do : > a/x; : > a/deep/y; done; echo last >> b/deep/y",
     ],
-    ids=["in place", "mode", "mapped", "swapped folders", "a flood of changes"],
+    ids=["in place", "mode", "mapped", "new link", "link", "outer link", "swapped", "flood"],
 )
-async def test_a_change_deep_in_folders_that_had_settled_is_put_back(agent, workspace, line):
+async def test_a_change_deep_in_folders_that_had_settled_is_put_back(
+    agent, workspace, watched, line
+):
     sh("mkdir -p a/deep b/deep; echo 1 > a/x; echo 2 > a/deep/y; echo 3 > b/deep/y")
-    await asyncio.sleep(0.1)  # a scan trusts only what is older than a tick of the disk's clock
+    sh("mkdir c; echo 4 > c/z; ln c/z a/twin; ln c/z ../twin")
+    await settle()
     before = picture(workspace)
     await agent.turn(line)
     assert picture(workspace) != before
     await agent.undo()
     assert picture(workspace) == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux reports on folders")
+def test_only_folders_on_a_local_disk_are_taken_for_quiet(workspace):
+    watcher = lookout.Lookout()
+    for folder in (workspace, "/proc/self"):  # as on NFS, files there change without an event
+        descriptor = os.open(folder, os.O_RDONLY)
+        watcher.watch(descriptor, os.fstat(descriptor))
+        os.close(descriptor)
+    assert watcher.quiet() == {(workspace.stat().st_dev, workspace.stat().st_ino)}
+    watcher.close()

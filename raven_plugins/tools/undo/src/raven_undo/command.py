@@ -21,8 +21,13 @@ from raven_kernel import default_home
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def undo(workspace: Path, dry_run: bool, as_json: bool) -> None:
     """Put back the files that the last turn changed."""
+    from raven_undo.journal import Journal
     from raven_undo.restore import undo_last_turn
 
-    report = undo_last_turn(default_home(), workspace, dry_run=dry_run)
+    home = default_home()
+    report = undo_last_turn(home, workspace, dry_run=dry_run)
     click.echo(json.dumps(asdict(report), indent=2) if as_json else report.text())
+    recorded = (each for each in workspace.parents if Journal(home, each).file.exists())
+    if not report.turn and (outer := next(recorded, None)):
+        click.echo(f"For turns that ran in {outer}, name that folder with -w.", err=True)
     raise SystemExit(0 if report.succeeded else 1)

@@ -13,7 +13,7 @@ from typing import Any
 
 from raven_kernel import RavenError, open_private
 from raven_undo.notes import STATE
-from raven_undo.tree import ABSENT, DIGEST_LENGTH, UNKNOWN, Tree, join
+from raven_undo.tree import ABSENT, DIGEST_LENGTH, UNKNOWN, Change, Tree, join
 
 WAIT_SECONDS = 25
 SCHEMA = """
@@ -25,7 +25,7 @@ CREATE TABLE IF NOT EXISTS seen (
     folder BLOB, name BLOB, state TEXT, PRIMARY KEY (folder, name)) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS unwatched ON seen (state) WHERE state = 'unwatched';
 CREATE TABLE IF NOT EXISTS listings (
-    folder BLOB PRIMARY KEY, stamp INTEGER, names BLOB, stamps BLOB, subfolders BLOB);
+    folder BLOB PRIMARY KEY, stamp INTEGER, names BLOB, stamps BLOB, subfolders BLOB, linked);
 CREATE TABLE IF NOT EXISTS turns (
     id TEXT PRIMARY KEY, session TEXT, text TEXT, began REAL, time REAL,
     running DEFAULT 1, commands DEFAULT 0, overlapped DEFAULT 0, gap TEXT DEFAULT '');
@@ -58,6 +58,7 @@ class Journal:
 
     def __init__(self, home: Path, workspace: Path) -> None:
         self.folder = home / STATE / "workspaces" / sha256(os.fsencode(workspace)).hexdigest()[:24]
+        self.file = self.folder / "journal.sqlite"
         self.workspace = workspace
         self._database: sqlite3.Connection | None = None
 
@@ -65,7 +66,7 @@ class Journal:
     def transaction(self) -> Iterator[None]:
         """Every other Raven in this workspace waits for it."""
         try:
-            self._database = self._database or _connect(self.folder / "journal.sqlite")
+            self._database = self._database or _connect(self.file)
             self.sql = self._database.execute
             with self._database:
                 self.sql("BEGIN IMMEDIATE")
@@ -73,7 +74,7 @@ class Journal:
         except (OSError, sqlite3.Error) as error:
             raise UndoError(
                 f"Undo cannot keep its record of this workspace: {error}. "
-                f"If this goes on, delete {self.folder}."
+                f"If this goes on, delete {self.file}."
             ) from error
 
     def close(self) -> None:
@@ -108,6 +109,14 @@ class Journal:
     def unwatched(self) -> list[bytes]:
         rows = self.sql("SELECT folder, name FROM seen WHERE state = 'unwatched' ORDER BY 1, 2")
         return [join(*row) for row in rows]
+
+    def count_files(self) -> int:
+        """How many files and folders the last scan found. Each has a stamp of eight bytes."""
+        return int(self.sql("SELECT total(length(stamps)) / 8 FROM listings").fetchone()[0])
+
+    def changes(self, turn: str) -> list[Change]:
+        query = "SELECT path, old, new FROM changes WHERE turn = ? ORDER BY 1"
+        return [Change(*row) for row in self.sql(query, (turn,))]
 
     def see(self, path: bytes, state: str, content: bytes | None = None) -> None:
         key = path.rpartition(b"/")[::2]

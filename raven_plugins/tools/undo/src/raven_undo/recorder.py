@@ -11,7 +11,7 @@ from raven_kernel import Turn
 from raven_places import Places
 from raven_undo import blame, pulse
 from raven_undo.journal import Journal, Scope, UndoError
-from raven_undo.lookout import Lookout
+from raven_undo.lookout import MIN_FILES, Lookout
 from raven_undo.pruning import prune
 from raven_undo.scan import Scan
 from raven_undo.tree import ABSENT, UNKNOWN, ancestors
@@ -81,7 +81,7 @@ class Recorder:
         if other:
             journal.sql("UPDATE turns SET overlapped = 1 WHERE id IN (?, ?)", (other, self._id))
         self._stop_looking()
-        self._lookout = Lookout()
+        self._lookout = Lookout() if journal.count_files() >= MIN_FILES else None
         blame.catch_up(journal, lookout=self._lookout)
         gap = off["reason"] if (off := journal.fact("off")) else None
         journal.sql(

@@ -9,7 +9,8 @@ MAX_NAMED = 20
 class Report:
     """`turn` is `None` if there was nothing to undo. `left` gives each path's reason.
 
-    `unseen`: the turn changed nothing that is watched, but its commands may have changed the rest.
+    `unseen`: the turn changed nothing that is watched, but the folders in `unwatched` changed.
+    `passed_over` counts the later turns whose commands left no trace.
     """
 
     dry_run: bool
@@ -21,6 +22,7 @@ class Report:
     unwatched: list[str] = field(default_factory=list)
     gap: str | None = None
     unseen: bool = False
+    passed_over: int = 0
     overlapped: bool = False
     kept_in: str | None = None
 
@@ -34,6 +36,9 @@ class Report:
         words = f" ({self.turn['text']!r})" if self.turn["text"] else ""
         when = self.turn["time"][:16].replace("T", " ")
         lines = [f"{'Dry run' if self.dry_run else 'Undo'} for the turn of {when}{words}."]
+        if self.passed_over:
+            turns = f"{self.passed_over:,} later turn{'s' * (self.passed_over > 1)}"
+            lines.append(f"Passed over {turns} in which no change was seen.")
         lines += self.outcome()
         if self.kept_in:
             lines.append(f"What was replaced or could not be put back is kept in {self.kept_in}")

@@ -1,5 +1,6 @@
 """Puts back the last turn's changes. All that it replaces is set aside first."""
 
+import errno
 import os
 import shutil
 import stat
@@ -12,6 +13,7 @@ from raven_kernel import make_private_folder, open_private
 from raven_undo import blame, notes, sole_copies
 from raven_undo.journal import Journal, UndoError
 from raven_undo.report import Report
+from raven_undo.traces import Span, Traces
 from raven_undo.tree import (
     ABSENT,
     NO_WAY,
@@ -39,22 +41,29 @@ def undo_last_turn(
     with closing(journal), journal.transaction():
         if blame.settle_the_dead(journal):
             raise UndoError("A turn is still at work in this workspace. Stop it or let it end.")
+        root, unwatched = os.fsencode(workspace), journal.unwatched()
+        # Raven's home is among the secret places, and changes in every turn.
+        folders = [Traces(root, path) for path in unwatched if not journal.scope().hides(path)]
         query = "SELECT id, session, text, began, time, commands, overlapped, gap FROM turns"
-        if not (row := journal.sql(f"{query} ORDER BY time DESC").fetchone()):
+        for row in journal.sql(f"{query} ORDER BY time DESC").fetchall():
+            turn, session, text, began, time, commands, overlapped, gap = row
+            changes, span = journal.changes(turn), Span(began, time)
+            if changes or gap:
+                report.unwatched = [f"{printable(path)}/" for path in unwatched if commands]
+                break
+            if touched := [each.name for each in folders if each.may_have_changed(span)]:
+                report.unwatched, report.unseen = touched, True
+                break
+            report.passed_over += 1
+        else:
             return report
-        turn, session, text, began, time, commands, overlapped, gap = row
         when = datetime.fromtimestamp(time).astimezone().isoformat(timespec="seconds")
         report.turn = {"id": turn, "session": session, "text": text, "time": when}
         report.gap, report.overlapped = gap or None, bool(overlapped)
-        unwatched = journal.unwatched() if commands else []
-        report.unwatched = [f"{printable(path)}/" for path in unwatched]
-        rows = journal.sql("SELECT path, old, new FROM changes WHERE turn = ? ORDER BY 1", (turn,))
-        changes = [Change(*row) for row in rows]
-        report.unseen = not (changes or gap)
-        spared = sole_copies.find(os.fsencode(workspace), changes, unwatched, began)
+        spared = sole_copies.find(root, changes, folders if commands else [], span)
         Restorer(journal, report, spared).put_back(changes)
         if not dry_run:
-            journal.sql("DELETE FROM turns WHERE id = ?", (turn,))
+            journal.sql("DELETE FROM turns WHERE time >= ?", (time,))
             opening = f"The user undid the file changes of an earlier turn ({text!r})."
             for each in {session, asker or session}:
                 notes.leave(home, each, "\n".join([opening, *report.outcome()]))
@@ -93,6 +102,8 @@ class Restorer:
             self.report.not_covered.append(change.name)
             return False
         now = self.tree.look(path)[0]
+        if new == ABSENT and is_covered(now) and not self.tree.has_exactly(path):
+            now = ABSENT
         if now == old:
             return False
         if new == UNKNOWN:
@@ -136,6 +147,8 @@ class Restorer:
             os.mkdir(name, 0o700, dir_fd=folder)
         if kind(old) not in ("file", "link"):
             return
+        if change.new == ABSENT and os.access(name, os.F_OK, dir_fd=folder):
+            raise OSError(errno.EEXIST, "another file has its name")
         temporary = f".raven-{os.urandom(8).hex()}.tmp"
         try:
             if kind(old) == "link":

@@ -60,8 +60,9 @@ class Scan:
         self.lookout: Lookout | None = None
         self.quiet: frozenset[Identity] = frozenset()
         self.suspects: list[Suspect] = []
+        self.missing: set[bytes] = set()
         self.unwatched: set[bytes] = set()
-        self.listings: dict[bytes, tuple[int, bytes, bytes, bytes]] = {}
+        self.listings: dict[bytes, tuple[int, bytes, bytes, bytes, bool]] = {}
 
     def everything(self, lookout: Lookout | None = None) -> None:
         """Counts and weighs before it copies, so that a huge workspace is given up early."""
@@ -73,6 +74,10 @@ class Scan:
         root = os.open(self.tree.root, OPEN_FOLDER)
         try:
             self._walk(root, b"", fresh=False)
+            if self.quiet and any(_is_linked(each.status) for each in self.suspects if each.status):
+                # Its other names may be in any folder, and no event came from there.
+                self.quiet, self.lookout, self.suspects, self.files = frozenset(), None, [], 0
+                self._walk(root, b"", fresh=False)
         finally:
             os.close(root)
         copies, weight = [], 0
@@ -121,12 +126,12 @@ class Scan:
             self.lookout.watch(descriptor, own)
         known: dict[bytes, int] = {}
         if listing := self.listings.get(folder):
-            own_stamp, joined, stamps, subfolders = listing
+            own_stamp, joined, stamps, subfolders, linked = listing
             names = joined.split(b"/") if joined else []
             try:
                 # Nearly all of a scan's time is spent here, so `stamp` is spelt out.
                 if own_stamp == hash(stamp_fields(own)):
-                    unsure = () if (own.st_dev, own.st_ino) in self.quiet else names
+                    unsure = names if linked or (own.st_dev, own.st_ino) not in self.quiet else ()
                     now = [hash(stamp_fields(os.lstat(name, dir_fd=descriptor))) for name in unsure]
                     if not unsure or array("q", now).tobytes() == stamps:
                         self._count(len(names))
@@ -137,6 +142,7 @@ class Scan:
         found = self._read_folder(descriptor)
         seen = self.journal.seen_in(folder)
         for name in seen.keys() - found.keys():
+            self.missing.add(join(folder, name))
             self.suspects.append(Suspect(join(folder, name), None, seen[name], fresh))
         inner = []
         for name, status in found.items():
@@ -150,13 +156,14 @@ class Scan:
             elif known.get(name) != stamp(status) or not suspect.old:
                 self.suspects.append(suspect)
         self.journal.sql(
-            "REPLACE INTO listings VALUES (?, ?, ?, ?, ?)",
+            "REPLACE INTO listings VALUES (?, ?, ?, ?, ?, ?)",
             (
                 folder,
                 self._settled_stamp(own),
                 b"/".join(found),
                 array("q", map(self._settled_stamp, found.values())).tobytes(),
                 b"/".join(name for name, _ in inner),
+                any(map(_is_linked, found.values())),
             ),
         )
         return inner
@@ -195,7 +202,8 @@ class Scan:
     def _update(self, suspect: Suspect, *, copy: bool) -> str:
         self._heed_time()
         path, status, old, fresh = suspect
-        new, content = self.tree.look(path, copy=copy)
+        # A disk that ignores case would still find a file of which only the case was changed.
+        new, content = (ABSENT, None) if path in self.missing else self.tree.look(path, copy=copy)
         if new == old:
             return new
         self.journal.see(path, new, content)
@@ -234,3 +242,8 @@ class Scan:
     def _heed_time(self) -> None:
         if time.monotonic() > self.deadline:
             raise TooLarge(f"more than can be read in {MAX_SECONDS} s")
+
+
+def _is_linked(status: os.stat_result) -> bool:
+    """A write through one hard link is not reported to the folders of the others."""
+    return status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode)

@@ -2,18 +2,12 @@
 
 import os
 
-from raven_undo.ignores import REPOSITORIES
-from raven_undo.tree import DIGEST_LENGTH, UNWATCHED, Change, ancestors, is_covered, join, kind
-
-TICK_SECONDS = 0.02
-"""How far a file's times may lag behind the clock."""
+from raven_undo.traces import Span, Traces
+from raven_undo.tree import DIGEST_LENGTH, Change, ancestors, is_covered, join, kind
 
 
-def find(
-    root: bytes, changes: list[Change], unwatched: list[bytes], began: float
-) -> dict[bytes, str]:
+def find(root: bytes, changes: list[Change], folders: list[Traces], span: Span) -> dict[bytes, str]:
     """The paths that undo must leave, and the folders that hold them, each with the reason."""
-    began -= TICK_SECONDS
     copied = {each.old[-DIGEST_LENGTH:] for each in changes if is_covered(each.old)}
     unique = [
         each
@@ -21,12 +15,17 @@ def find(
         if kind(each.new) in ("file", "link", "other") and each.new[-DIGEST_LENGTH:] not in copied
     ]
     # A move keeps a file's time, so one that is older than the turn came from somewhere else.
-    moved = [each.path for each in unique if _written_at(join(root, each.path)) < began]
+    moved = [each.path for each in unique if _written_at(join(root, each.path)) < span.earliest]
+    new = [each.path for each in unique if not each.old]
     uncovered = [each for each in changes if each.old and not is_covered(each.old)]
+    folders = [each for each in folders if not each.is_repository]
     if gone := [each.name for each in uncovered if kind(each.new) != kind(each.old)]:
-        paths = moved + [each.path for each in unique if not each.old]
+        paths = moved + new
         reason = f"it may be the only copy of {gone[0]}, which is gone and was not covered"
-    elif moved and (source := _source(root, uncovered, unwatched, began)):
+    elif new and (source := next((each.name for each in folders if each.lost_a_name(span)), None)):
+        paths = moved + new
+        reason = f"it may be the only copy of a file gone from {source}, which is not covered"
+    elif moved and (source := _source(uncovered, folders, span)):
         paths = moved
         reason = f"it may be the only copy of a file moved from {source}, which is not covered"
     else:
@@ -36,22 +35,11 @@ def find(
     return dict.fromkeys(paths + made, reason)
 
 
-def _source(root: bytes, changed: list[Change], unwatched: list[bytes], since: float) -> str | None:
+def _source(changed: list[Change], folders: list[Traces], span: Span) -> str | None:
     """A place that is not covered, and that a file may have left."""
     if changed:
         return changed[0].name
-    for path in unwatched:
-        top = join(root, path)
-        if not os.fsdecode(top).endswith(REPOSITORIES) and _entries_changed(top, since):
-            return Change(path, UNWATCHED, UNWATCHED).name
-    return None
-
-
-def _entries_changed(top: bytes, since: float) -> bool:
-    try:
-        return any(os.lstat(folder).st_ctime >= since for folder, _, _ in os.walk(top))
-    except OSError:
-        return True
+    return next((each.name for each in folders if each.may_have_lost_a_name(span)), None)
 
 
 def _written_at(path: bytes) -> float:

@@ -107,6 +107,14 @@ class Tree:
                 return UNKNOWN, None
             raise
 
+    def has_exactly(self, path: bytes) -> bool:
+        """A disk that ignores case, as a Mac's does, also answers to other spellings."""
+        for each in (path, *ancestors(path)):
+            with self.parent(each) as (folder, _):
+                if os.fsdecode(os.path.basename(each)) not in os.listdir(folder):
+                    return False
+        return True
+
     def _read(self, folder: int, name: bytes, status: os.stat_result) -> tuple[str, bytes | None]:
         bits = stat.S_IMODE(status.st_mode)
         if stat.S_ISDIR(status.st_mode):
