@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cache, cached_property
 from itertools import chain
@@ -42,8 +42,9 @@ class Places:
     def __init__(self, turn: Turn) -> None:
         plugin = turn.raven.plugins.get("places")
         settings: Settings = (plugin and plugin.settings) or Settings()
+        home = os.fspath(turn.raven.home)
         self.workspace = os.path.realpath(turn.workspace)
-        self.output = os.path.realpath(turn.output_folder)
+        self.output = _real(os.fspath(turn.output_folder), home)
         self._user = os.path.realpath(os.path.expanduser("~"))
 
         self._open: dict[str, Level] = {"/": "none" if settings.confine else "read"}
@@ -59,9 +60,8 @@ class Places:
                 self._open[real] = "read"
         self._chosen = frozenset(writable)
 
-        home = os.fspath(turn.raven.home)
         stores, hidden = self._in_home(lists.CREDENTIALS), self._named(settings.hidden)
-        linked = self._links_out_of(set(stores).difference(readable, writable))
+        linked = self._links_out_of(self._found(lists.CREDENTIALS).keys() - {*readable, *writable})
         further = (*chain(*linked.values()), *_kube_configs())
         secret = [real for real in stores if real != os.devnull]  # a history often leads there
         secret += [real for real in further if self._can_be_secret(real, home)]
@@ -71,7 +71,9 @@ class Places:
         }
         self._guards = dict.fromkeys(secret, Rule("none", SECRET))
         self._guards |= dict.fromkeys(hidden, Rule("none", HIDDEN))
-        own = {home: Rule("none", OWN), os.path.realpath(turn.raven.config.file): Rule("none", OWN)}
+        own = dict.fromkeys(
+            (home, _real(os.fspath(turn.raven.config.file), home)), Rule("none", OWN)
+        )
         own |= dict.fromkeys((f"{home}/skills", self.output), Rule("read", OWN))
         own |= {real: Rule("read", OWN) for real in _python(None) if real.startswith(f"{home}/")}
         for real in (*readable, *writable):
@@ -180,10 +182,9 @@ class Places:
         """Where the links directly in each store lead, as a dotfile manager makes them."""
         found = {}
         for store in stores:
-            if os.access(store, os.F_OK):
-                with suppress(OSError), os.scandir(store) as entries:
-                    reals = (os.path.realpath(each) for each in entries if each.is_symlink())
-                    found[store] = [real for real in reals if not _within(real, store)]
+            with suppress(OSError), os.scandir(store) as entries:
+                reals = (os.path.realpath(each) for each in entries if each.is_symlink())
+                found[store] = [real for real in reals if not _within(real, store)]
         return found
 
     def _can_be_secret(self, real: str, home: str) -> bool:
@@ -196,15 +197,15 @@ class Places:
     def _named(self, paths: Iterable[str]) -> list[str]:
         return [real for path in paths if (real := self.resolve(path))]
 
-    def _in_home(self, names: Iterable[str]) -> list[str]:
+    def _in_home(self, names: tuple[str, ...]) -> list[str]:
         """Each name's path, and where it leads: dotfiles are often links into a repository."""
-        start = os.path.join(self._user, "")
-        found = []
-        for name in names:
-            found.append(path := start + name)
-            if self._present is None or name.partition("/")[0] in self._present:
-                found += [real] if (real := _leads_to(start, name)) != path else []
-        return found
+        return list(_paths(self._user, names) | self._found(names))
+
+    def _found(self, names: tuple[str, ...]) -> dict[str, None]:
+        """The same, for the few that the home folder may hold."""
+        paths = _paths(self._user, names)
+        held = [p for p, top in paths.items() if self._present is None or top in self._present]
+        return dict.fromkeys((*held, *(_real(path, self._user) for path in held)))
 
     @cached_property
     def _present(self) -> frozenset[str] | None:
@@ -219,17 +220,18 @@ def _kube_configs() -> list[str]:
     return [real for real in reals if not os.path.isdir(real)]
 
 
-def _leads_to(start: str, name: str) -> str:
-    """Quicker than `realpath` where there is no link, as is usual."""
-    if any(os.path.islink(start + part) for part in _beginnings(name)):
-        return os.path.realpath(start + name)
-    return start + name
+@cache
+def _paths(user: str, names: tuple[str, ...]) -> dict[str, str]:
+    """Each name's path, with the entry of the home folder that it lies in."""
+    return {os.path.join(user, name): name.partition("/")[0] for name in names}
 
 
-def _beginnings(name: str) -> Iterator[str]:
-    while name:
-        yield name
-        name = name.rpartition("/")[0]
+def _real(path: str, real_folder: str) -> str:
+    """Quicker than `realpath` for a path in a real folder that has no link, as is usual."""
+    part = path
+    while part.startswith(f"{real_folder}/") and not (part.endswith("/..") or os.path.islink(part)):
+        part = part.rpartition("/")[0]
+    return path if part == real_folder else os.path.realpath(path)
 
 
 def _within(real: str, folder: str) -> bool:
