@@ -34,6 +34,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_CONNECT(self):
         self.server.requests.append(SimpleNamespace(path=self.path, headers=self.headers))
         port = int(self.path.rpartition(":")[2])
+        if not (self.server.relays_to and port == self.server.relays_to.port):
+            self.send_error(403)
+            return
         with socket.create_connection(("127.0.0.1", port)) as far, suppress(OSError):
             self.send_response(200)
             self.end_headers()
@@ -46,10 +49,11 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Site(ThreadingHTTPServer):
-    """It also tunnels as a proxy does, though only ever to loopback."""
+    """It also tunnels as a proxy does, though only to the site `relays_to`."""
 
-    def __init__(self, name="site.test", certificate=None):
+    def __init__(self, name="site.test", certificate=None, relays_to=None):
         super().__init__(("127.0.0.1", 0), Handler)
+        self.relays_to = relays_to
         self.pages, self.requests, self.connections = {}, [], 0
         self.port = self.server_address[1]
         self.url = f"{'https' if certificate else 'http'}://{name}:{self.port}"

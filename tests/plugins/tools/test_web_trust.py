@@ -41,12 +41,12 @@ def site():
 def asked(make_raven):
     """Runs a turn in a new Raven, and gives the addresses that it asked about."""
 
-    async def asked(*steps, text="Go.", session=None):
+    async def asked(*steps, text="Go.", session=None, reply="Done."):
         options, person = web_options(), Refusing()
         options["services"][APPROVER] = person
-        model = ScriptedModel(*steps, say("Done."))
+        model = ScriptedModel(*steps, say(reply))
         async with make_raven(model, toolbox(join, mcp_mail_read), **options) as raven:
-            assert (await raven.run(text, session=session)).text == "Done."
+            assert (await raven.run(text, session=session)).text == reply
         assert {scope for _, scope in person.asked} <= {"url:site.test", "url:other.test"}
         return [url for url, _ in person.asked]
 
@@ -76,6 +76,13 @@ async def test_an_echo_of_the_models_own_words_supplies_nothing(site, asked):
     ]
     urls = [whole, pieced, filed, whole]
     assert await asked(*steps, *fetches(*urls)) == urls
+
+
+async def test_what_the_model_said_is_an_echo_too(site, asked, workspace):
+    url = f"http://other.test:{site.port}/said"
+    (workspace / "transcript").write_text(url)
+    await asked(*fetches(site.url), session="one", reply=url)
+    assert await asked(call("read_file", path="transcript"), *fetches(url), session="one") == [url]
 
 
 async def test_a_link_in_the_users_file_is_supplied(site, asked, workspace):

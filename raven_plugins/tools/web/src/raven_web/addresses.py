@@ -44,7 +44,7 @@ class Address(NamedTuple):
         """Strict, so that no other reader of the result can find another host in it."""
         if len(url := url.strip()) > MAX_URL_CHARACTERS:
             raise ToolError(f"An address may hold {MAX_URL_CHARACTERS} characters at most.")
-        has_scheme = re.match(r"[a-zA-Z][\w+.-]*:(?!\d+(/|$))", url)
+        has_scheme = re.match(r"[a-zA-Z][\w+.-]*:(?!\d+([/?#]|$))", url)
         try:
             parts = urlsplit(url if has_scheme else f"https://{url}")
             if parts.scheme not in PORTS:

@@ -43,6 +43,9 @@ async def fetch(url: str, offset: int, settings: Settings, turn: Turn) -> ToolRe
 
 async def _follow(hops: list[Address], limit: int, turn: Turn) -> tuple[httpx2.Response, bytes]:
     for _ in range(MAX_REDIRECTS + 1):
+        # The first too, since the gates saw it only in the model's spelling.
+        if refusal := await hop_refusal("web_fetch", hops[-1], turn):
+            raise ToolError(f"The address is denied: {refusal}")
         async with _get(hops[-1], turn) as response:
             if response.is_success:
                 return response, await read_body(response, limit)
@@ -55,8 +58,6 @@ async def _follow(hops: list[Address], limit: int, turn: Turn) -> tuple[httpx2.R
             hops.append(Address.parse(location.partition("#")[0]))
         except (ToolError, ValueError):
             raise ToolError("The site redirected to no valid http or https address.") from None
-        if refusal := await hop_refusal("web_fetch", hops[-1], turn):
-            raise ToolError(f"The redirect is denied: {refusal}")
     raise ToolError(f"The site redirected more than {MAX_REDIRECTS} times.")
 
 

@@ -64,11 +64,11 @@ GUARD = Service[Guard]("web_guard")
 
 
 async def hop_refusal(name: str, address: Address, turn: Turn) -> str | None:
-    """Why the gates would deny that tool an address to which a site has sent it on."""
+    """Why the gates would deny that tool an address, however the tool came to it."""
     tool = turn.raven.tools.toolset(turn.request.rights).get(name)
     if tool is None:
         return f"this turn may not use {name}."
-    call = ToolCall("hop", name, tool.check({"url": str(address)}))
+    call = ToolCall("hop", name, {"url": str(address)})
     verdict = await turn.raven.tools.verdicts(call, tool, turn)
     return verdict.reason if isinstance(verdict, Deny) else None
 

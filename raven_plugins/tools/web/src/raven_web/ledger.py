@@ -33,6 +33,7 @@ class Ledger:
         end = next((i for i in backwards if messages[i].role == "assistant"), self._read)
         for message in messages[self._read : end]:
             if message.role == "assistant":
+                self._written.update(_addresses(message.text))
                 self._add_calls(message.calls)
             elif message.role == "tool":
                 self._add_result(message)

@@ -34,7 +34,8 @@ async def search(query: str, count: int, settings: Settings, turn: Turn) -> str:
         body = await read_body(response, settings.max_bytes)
     if not response.is_success:
         advice = {404: "check search_url", 429: "too many searches; wait", **ADVICE[engine]}
-        why = advice.get(code := response.status_code, "try again later")
+        otherwise = "check search_url" if response.is_redirect else "try again later"
+        why = advice.get(code := response.status_code, otherwise)
         raise ToolError(f"{engine} answered {code}: {why}.")
     try:
         answer = json.loads(body)
