@@ -63,8 +63,10 @@ class User:
 @pytest.fixture
 async def browser(make_raven):
     user = User()
-    deny = {"plugins.permissions.deny": ["browser_navigate(banned.test)"], "context_window": 10**6}
-    options = web_options(settings=deny, own_hosts=["site.test", "other.test", "banned.test"])
+    rules = ["browser_navigate(banned.test)", "browser_click(shop.test)"]
+    deny = {"plugins.permissions.deny": rules, "context_window": 10**6}
+    hosts = ["site.test", "other.test", "banned.test", "*.shop.test"]
+    options = web_options(settings=deny, own_hosts=hosts)
     options["services"][APPROVER] = user
     async with make_raven(user.model, "browser", **options) as user.raven:
         yield user
@@ -111,6 +113,7 @@ async def test_a_snapshot_has_whole_links_and_no_passwords(browser, site):
     <input type=password aria-label='Key: a' placeholder=Secret value=hunter2>
     <input type=password style='pointer-events:none' value=hunter2>
     <input type=password role=combobox value=hunter2>
+    <label><input type=checkbox>Show: <input type=password value='hunter2 "&apos;'></label>
     <input type=password disabled value=hunter2><button>After</button>"""
     page = await browser("navigate", url=site.page("/p", html))
     while '"In"' not in page:
@@ -205,14 +208,70 @@ async def test_an_approval_is_for_the_site_that_is_acted_on(browser, site):
         await until(lambda: "/" in site.paths)
         await asyncio.sleep(1)
 
+    await browser("navigate", url=f"{site.url}/f")
     browser.meanwhile = leave
     assert "not on the site that was approved" in await browser("press", key="x")
+
+
+async def test_a_key_or_a_click_on_a_frame_counts_as_the_frames_site(browser, site):
+    html = f"<iframe src=http://other.test:{site.port}/next></iframe>"
+    page = await browser("navigate", url=site.page("/f", html))
+    while '"Delete"' not in page:
+        page = await browser("snapshot")
+    await browser("press", key="Shift")
+    await browser("click", ref=re.search(r"iframe.*ref=(\w+)", page)[1])
+    await browser("press", key="Enter")
+    assert browser.scopes == ["site:site.test", "site:other.test", "site:other.test"]
+
+
+async def test_a_deny_rule_for_an_action_names_its_site(browser, site):
+    page = await browser("navigate", url=f"http://www.shop.test:{site.port}/")
+    assert "browser_click(shop.test) forbids" in await browser("click", ref=ref(page, "Once"))
+    assert browser.scopes == []
+    assert '"Once"' in await browser("press", key="x")
+
+
+async def test_a_reload_never_sends_a_form_again(browser, site):
+    url = site.page("/p", "<form method=post action=/found><button name=n>Buy</button></form>")
+    await browser("navigate", url=url)
+    page = await browser("navigate", go="reload")
+    assert site.paths.count("/p") == 2
+    await browser("click", ref=ref(page, "Buy"))
+    assert "send a form again" in await browser("navigate", go="reload")
+    await browser("navigate", go="back")
+    await browser("navigate", go="forward")
+    assert site.paths.count("/found") == 1
+
+
+async def test_keys_neither_paste_nor_stay_down(browser, site):
+    html = "<input autofocus><script>onkeydown = e => document.title = e.ctrlKey</script>"
+    await browser("navigate", url=site.page("/k", html))
+    for key in ("Control+v", "ControlOrMeta+Shift+V", "MetaLeft+KeyV+a", "Shift+Insert"):
+        assert "cannot be pasted" in await browser("press", key=key)
+    assert "Unknown key" in await browser("press", key="Control+Nope")
+    assert "Title: false" in await browser("press", key="v")
+
+
+async def test_the_parts_of_a_long_snapshot_leave_nothing_out(browser, site):
+    html = f"<script>alert('{'x' * 300}')</script>" + "".join(f"<p>n{n}." for n in range(1500))
+    parts = [await browser("navigate", url=site.page("/l", html))]
+    while more := re.search(r"offset=(\d+)\]$", parts[-1]):
+        parts.append(await browser("snapshot", offset=int(more[1])))
+    assert len(parts) > 1
+    assert re.findall(r": n(\d+)\.", "".join(parts)) == [str(n) for n in range(1500)]
+
+
+async def test_a_screenshot_of_an_endless_page_shows_its_top(browser, site):
+    for height, cut in ((300_000, True), (900, False)):
+        await browser("navigate", url=site.page("/t", f"<div style='height:{height}px'>x</div>"))
+        said = await browser("screenshot", full_page=True)
+        assert browser.model.requests[-1].messages[-1].images and ("the top" in said) == cut
 
 
 async def test_uses_the_proxy_and_checks_certificates(browser, site, monkeypatch, tmp_path):
     with Site(certificate=make_certificate(tmp_path, "site.test")) as secure:
         assert "ERR_CERT_AUTHORITY_INVALID" in await browser("navigate", url=secure.url)
-    with Site("me:secret@127.0.0.1") as proxy:
+    with Site("me:secret@127.0.0.1", relays_to=site) as proxy:
         monkeypatch.setenv("ALL_PROXY", proxy.url)
         assert "Title: Shop" in await browser("navigate", url=site.url)
         assert set(proxy.paths) == {f"127.0.0.1:{site.port}"}

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from raven_browser.chromium import CHROMIUM, Chromium
 from raven_browser.settings import Settings
 from raven_browser.tools import ACTIONS, TOOLS
-from raven_kernel import Ask, ToolCall, Turn, hookimpl
-from raven_web import GUARD, ask_if_unsupplied
+from raven_kernel import Ask, Deny, ToolCall, Turn, hookimpl
+from raven_web import GUARD, Address, ask_if_unsupplied, hop_refusal
 
 __all__ = ["Settings"]
 
@@ -29,15 +29,20 @@ async def register_tools() -> list[object]:
 
 
 @hookimpl
-async def check_tool_call(call: ToolCall, turn: Turn) -> Ask | None:
+async def check_tool_call(call: ToolCall, turn: Turn) -> Ask | Deny | None:
     if call.name == "browser_navigate" and "url" in call.arguments:
         return ask_if_unsupplied(call.arguments["url"], turn)
-    if call.name not in ACTIONS:
+    # An action has a url only in the question that is put to the gates below.
+    if call.name not in ACTIONS or "url" in call.arguments:
         return None
     window = turn.raven.service(CHROMIUM).windows.get(turn.request.session)
     # The tool acts only on this site, wherever the page goes while the person decides.
     site = turn.state["browser.site"] = window and await window.site_of(call.arguments.get("ref"))
-    return Ask(f"This acts on {site}.", f"site:{site}") if site else None
+    if not site:
+        return None
+    if refusal := await hop_refusal(call.name, Address("https", site, 443), turn):
+        return Deny(refusal)
+    return Ask(f"This acts on {site}.", f"site:{site}")
 
 
 @hookimpl(optionalhook=True)

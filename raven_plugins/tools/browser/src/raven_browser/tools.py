@@ -1,7 +1,10 @@
 """The browser's tools. Each that changes the page answers with a new snapshot."""
 
+import re
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field
 
 from raven_browser.chromium import CHROMIUM
 from raven_kernel import ToolError, ToolResult, Turn, in_thread, tool
@@ -13,7 +16,11 @@ if TYPE_CHECKING:
 
 ACTIONS = ("browser_click", "browser_type", "browser_press")
 ACTION_MILLISECONDS = 5000
+MAX_SCREENSHOT_PIXELS = 8000
 LINK_SCHEME = "element => element.closest('a[href]')?.protocol"
+# The clipboard is shared by all sessions, and with the user if the window shows.
+PASTE = re.compile(r"(Control|Meta).*\+(v|V|KeyV)(\+|$)|Shift.*\+(Insert|Numpad0)")
+Pixels = Annotated[int, Field(ge=-1_000_000, le=1_000_000)]
 
 
 def _window(turn: Turn) -> AbstractAsyncContextManager["Window"]:
@@ -38,10 +45,11 @@ async def browser_navigate(
             if not window.tabs:
                 await window.new_tab()
             await window.page.goto(str(address), wait_until="domcontentloaded")
+        elif go == "reload":
+            await window.reload()
         else:
-            page = window.page
-            moves = {"back": page.go_back, "forward": page.go_forward, "reload": page.reload}
-            await moves[str(go)](wait_until="commit")
+            move = window.page.go_back if go == "back" else window.page.go_forward
+            await move(wait_until="commit")
         return await _outcome(window)
 
 
@@ -84,14 +92,18 @@ async def browser_type(turn: Turn, ref: str, text: str, submit: bool = False) ->
 @tool(load="on_demand")
 async def browser_press(turn: Turn, key: str) -> str:
     """Press a key in the browser, such as Enter, Escape, ArrowDown or Control+a."""
+    if PASTE.search(key):
+        raise ToolError("The clipboard cannot be pasted. Use browser_type.")
     async with _window(turn) as window:
         async with window.acting(None):
-            await window.page.keyboard.press(key)
+            await window.press(key)
         return await _outcome(window)
 
 
 @tool(read_only=True, load="on_demand")
-async def browser_scroll(turn: Turn, dy: int = 600, dx: int = 0, ref: str | None = None) -> str:
+async def browser_scroll(
+    turn: Turn, dy: Pixels = 600, dx: Pixels = 0, ref: str | None = None
+) -> str:
     """Scroll the browser's page by pixels, or else bring the element with that ref into view."""
     async with _window(turn) as window:
         if ref:
@@ -136,8 +148,14 @@ async def browser_screenshot(turn: Turn, full_page: bool = False) -> ToolResult:
     """See the browser's page as an image."""
     async with _window(turn) as window:
         page = await window.web_page()
-        image = await in_thread(load_image, await page.screenshot(full_page=full_page))
-        return ToolResult(untrusted(f"A screenshot of {page.url[:500]}", turn), (image,))
+        side = MAX_SCREENSHOT_PIXELS
+        png = await page.screenshot(
+            full_page=full_page, clip={"x": 0, "y": 0, "width": side, "height": side}
+        )
+        height = int.from_bytes(png[20:24])
+        shown = f"the top {side} pixels of " if height >= side else ""
+        image = await in_thread(load_image, png)
+        return ToolResult(untrusted(f"A screenshot of {shown}{page.url[:500]}", turn), (image,))
 
 
 TOOLS = (

@@ -23,8 +23,11 @@ async def read_tree(page: Page) -> str:
 
 
 async def _hide_passwords(lines: list[str], page: Page) -> None:
+    passwords: set[str] = set()
+
     async def hide(number: int, field: re.Match[str]) -> None:
-        if await _may_be_password(field[4], page):
+        if (password := await _password(field[4], page)) is not None:
+            passwords.add(" ".join(password.split()))
             lines[number] = f"{field[0]}: (hidden)"
             for child in range(number + 1, len(lines)):
                 if _depth(lines[child]) <= _depth(field[0]):
@@ -33,16 +36,26 @@ async def _hide_passwords(lines: list[str], page: Page) -> None:
 
     fields = ((n, ELEMENT.match(line)) for n, line in enumerate(lines) if FIELD.match(line))
     await asyncio.gather(*(hide(n, field) for n, field in fields if field))
+    # A label that holds the field lends its value to the name of another element.
+    for password in filter(None, passwords):
+        quoted = re.escape(json.dumps(password, ensure_ascii=False)[1:-1]).replace("'", "''?")
+        in_a_name = re.compile(rf'(?<=[" ]){quoted}(?=[" ])')
+        for number, line in enumerate(lines):
+            if in_a_name.search(line) and (found := ELEMENT.match(line)):
+                name = in_a_name.sub("(hidden)", found[2])
+                lines[number] = found[1] + name + line[found.end(2) :]
 
 
-async def _may_be_password(ref: str | None, page: Page) -> bool:
-    """A field that has no ref, or has gone meanwhile, cannot be asked."""
+async def _password(ref: str | None, page: Page) -> str | None:
+    """`None` for another kind of field. One that has no ref, or has gone, may be either."""
     if ref:
         with suppress(Error):
             field = page.locator(f"aria-ref={ref}")
             kind = await field.get_attribute("type", timeout=FIELD_MILLISECONDS)
-            return (kind or "").lower() == "password"
-    return True
+            if (kind or "").lower() != "password":
+                return None
+            return await field.input_value(timeout=FIELD_MILLISECONDS)
+    return ""
 
 
 def _complete_links(lines: list[str], base: str) -> None:

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Self
 
 from playwright.async_api import Browser, BrowserContext, Dialog, Error, Frame, Locator, Page
+from playwright.async_api import Route as Interception
 from playwright.async_api import TimeoutError as Overdue
 
 from raven_browser.proxy import Proxy
@@ -21,6 +22,11 @@ ELEMENT_SECONDS = 5
 QUIET_SECONDS = 0.15
 SETTLE_SECONDS = 2
 SHOWN = ("http://", "https://", "about:blank", "chrome-error://")
+FOCUSED = """() => {
+    let element = document.activeElement
+    while (element?.shadowRoot?.activeElement) element = element.shadowRoot.activeElement
+    return element
+}"""
 STUCK = "The page does not respond. Try again, or close its tab with browser_tabs."
 
 
@@ -34,6 +40,7 @@ class Window:
         self.accepts_dialogs = False
         self._seconds, self._turn = seconds, turn
         self._current: Page | None = None
+        self._snapshot = ""
         self._notes: dict[str, None] = {}
         self._loading: set[object] = set()
 
@@ -96,13 +103,40 @@ class Window:
         return self._current
 
     def activate(self, page: Page | None) -> None:
-        self._current = page
+        self._current, self._snapshot = page, ""
         self.refs.elements.clear()
 
     async def new_tab(self) -> None:
         if len(self.tabs) >= MAX_TABS:
             raise ToolError(f"{MAX_TABS} tabs are open. Close one first.")
         await self._context.new_page()
+
+    async def reload(self) -> None:
+        """Chromium would send a form again, with nobody asked."""
+
+        async def hold_forms(route: Interception) -> None:
+            if route.request.is_navigation_request() and route.request.method != "GET":
+                self._note("Reloading would send a form again. Open the address instead.")
+                await route.abort("aborted")
+            else:
+                await route.fallback()
+
+        page = self.page
+        await page.route("**", hold_forms)
+        try:
+            await page.reload(wait_until="commit")
+        finally:
+            await page.unroute("**", hold_forms)
+
+    async def press(self, keys: str) -> None:
+        keyboard = self.page.keyboard
+        try:
+            await keyboard.press(keys)
+        except Error:
+            for key in keys.split("+")[:-1]:  # or else they stay down for every later action
+                with suppress(Error):
+                    await keyboard.up(key)
+            raise
 
     async def element(self, ref: str) -> Locator:
         if known := self.refs.elements.get(ref):
@@ -116,14 +150,15 @@ class Window:
         )
 
     async def site_of(self, ref: str | None) -> str | None:
-        """The host of the element's frame, or else of the page."""
+        """The host of the frame that an action reaches: the element's, or else the focused one."""
         with suppress(ToolError, Error, TimeoutError):
-            frame: Frame | None = self.page.main_frame
-            if ref:
-                async with asyncio.timeout(ELEMENT_SECONDS):
+            async with asyncio.timeout(ELEMENT_SECONDS):
+                if ref:
                     handle = await (await self.element(ref)).element_handle()
-                    frame = await handle.owner_frame()
+                    frame = await handle.content_frame() or await handle.owner_frame()
                     await handle.dispose()
+                else:
+                    frame = await _focused(self.page.main_frame)
             while frame and not frame.url.startswith("http"):
                 frame = frame.parent_frame
             if frame:
@@ -160,6 +195,12 @@ class Window:
         return page
 
     async def snapshot(self, offset: int = 0) -> str:
+        """Later parts are cut from the text of the first, in which the offsets were counted."""
+        if not (offset and self._snapshot):
+            self._snapshot = await self._read()
+        return untrusted_part(self._snapshot, offset, "browser_snapshot", self._turn)
+
+    async def _read(self) -> str:
         page = await self.web_page()
         with suppress(Overdue):
             await page.wait_for_load_state("domcontentloaded", timeout=ELEMENT_SECONDS * 1000)
@@ -169,8 +210,7 @@ class Window:
             raise ToolError(STUCK) from None
         head = [f"Tab {self.tabs.index(page) + 1} of {len(self.tabs)}: {page.url}"]
         head += [f"Title: {await page.title()}", *self._take_notes()]
-        text = "\n".join([*head, "", self.refs.adopt(tree)])
-        return untrusted_part(text, offset, "browser_snapshot", self._turn)
+        return "\n".join([*head, "", self.refs.adopt(tree)])
 
     async def _route(self, address: Address) -> Route:
         if refusal := await hop_refusal("browser_navigate", address, self._turn):
@@ -184,13 +224,13 @@ class Window:
                 await page.close()
             return
         self.activate(page)
-        page.on("domcontentloaded", self._forget_refs)
+        page.on("domcontentloaded", self._start_afresh)
         page.on("download", lambda _: self._note("A download was refused; web_fetch reads files."))
         page.on("filechooser", lambda _: self._note("The page asked for a file; none was given."))
 
-    def _forget_refs(self, page: Page) -> None:
+    def _start_afresh(self, page: Page) -> None:
         if page is self._current:
-            self.refs.elements.clear()
+            self.activate(page)
 
     async def _answer(self, dialog: Dialog) -> None:
         accept = self.accepts_dialogs or dialog.type in ("alert", "beforeunload")
@@ -212,3 +252,10 @@ class Window:
     def _take_notes(self) -> list[str]:
         notes, self._notes = self._notes, {}
         return [f"Note: {note}" for note in notes]
+
+
+async def _focused(frame: Frame) -> Frame:
+    handle = await frame.evaluate_handle(FOCUSED)
+    inner = await element.content_frame() if (element := handle.as_element()) else None
+    await handle.dispose()
+    return await _focused(inner) if inner else frame
