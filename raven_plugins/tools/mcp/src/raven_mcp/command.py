@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import shlex
 import shutil
@@ -16,10 +17,12 @@ from raven_kernel import Json, Mode, Raven, RavenError, default_home
 from raven_mcp import config_file
 from raven_mcp.connector import Connector
 from raven_mcp.files import Files
-from raven_mcp.importing import MAX_BYTES, read_foreign
+from raven_mcp.importing import MAX_BYTES, as_meant, read_foreign
 from raven_mcp.listing import Listing, public_name
 from raven_mcp.masking import masked
 from raven_mcp.settings import SERVER_NAME, Servers, ServerSettings
+
+NO_SERVERS = "There are no MCP servers. See `raven mcp add --help`."
 
 config_option = click.option("--config", metavar="FILE", help="Use another settings file.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -35,7 +38,7 @@ def mcp() -> None:
 @click.argument("target", nargs=-1, metavar="[URL | -- COMMAND [ARG]...]")
 @click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", help="Give it a variable.")
 @click.option("-H", "--header", multiple=True, metavar="'NAME: VALUE'", help="Send it a header.")
-@click.option("--cwd", metavar="DIR", help="Where it runs; default: the workspace.")
+@click.option("--cwd", metavar="DIR", help="Where it runs; `.` is the workspace.")
 @click.option("--trust", is_flag=True, help="Run its tools without asking.")
 @click.option("--from", "source", type=click.File("rb"), help="Read an mcpServers JSON file.")
 @config_option
@@ -69,10 +72,17 @@ def add(
         raise click.UsageError("Give NAME URL, or NAME -- COMMAND [ARG]..., or --from FILE.")
     for remark in remarks:
         click.echo(remark, err=True)
+    if not added:
+        raise RavenError("No server was added.")
     trusted = {"trust": True} if trust else {}
-    config_file.add_servers(_file(config), {key: each | trusted for key, each in added.items()})
+    config_file.add_servers(
+        _file(config), {key: as_meant(each) | trusted for key, each in added.items()}
+    )
     for each in added:
         click.echo(f"Added {each}. Try it with `raven mcp test {each}`.")
+    needed = json.dumps([each for each in added.values() if each.get("enabled", True)])
+    if unset := set(re.findall(r"(?<!\$)\$\{(\w+)\}", needed)) - os.environ.keys():
+        click.echo(f"Raven will not start until you set {', '.join(sorted(unset))}.", err=True)
 
 
 @mcp.command()
@@ -104,7 +114,7 @@ def list_servers(config: str | None, as_json: bool) -> None:
         target = row.get("url") or shlex.join([row.get("command", ""), *row.get("args", ())])
         click.echo(f"{row['name']:16} {state:8} {target}")
     if not rows:
-        click.echo("There are no MCP servers. See `raven mcp add --help`.", err=True)
+        click.echo(NO_SERVERS, err=True)
 
 
 @mcp.command()
@@ -119,6 +129,8 @@ def test(name: str | None, config: str | None, as_json: bool) -> None:
     async def probe_all() -> list[Json]:
         return await asyncio.gather(*(_probe(raven, each, servers) for each in names))
 
+    if not servers:
+        click.echo(NO_SERVERS, err=True)
     rows = asyncio.run(probe_all())
     click.echo(json.dumps(rows, indent=2) if as_json else "\n".join(map(_report, rows)))
     sys.exit(1 if any("error" in row for row in rows) else 0)

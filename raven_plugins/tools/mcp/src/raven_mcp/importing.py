@@ -1,7 +1,10 @@
 """Reads the `mcpServers` JSON that other clients use."""
 
 import json
+import os
 import re
+import shlex
+from contextlib import suppress
 from typing import Any
 
 from raven_kernel import ConfigError, Json
@@ -12,10 +15,13 @@ KEYS = {
     "serverUrl": "url",
     "httpUrl": "url",
 }
+DESCRIBING = ("type", "transport", "transportType", "disabled", "enabled")
 # Editors allow comments and a last comma. Strings come first, so that they are passed over.
 STRING = r'("(?:\\.|[^"\\])*+")'
 COMMENT = re.compile(STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 LAST_COMMA = re.compile(STRING + r"|,(?=\s*[}\]])")
+UNKNOWN_VARIABLE = re.compile(r"\$\{(?![A-Za-z_]\w*\})[^}]{0,40}\}")
+EDITOR_VARIABLES = {"workspaceFolder": ".", "userHome": "${HOME}", "pathSeparator": "/"}
 
 
 def read_foreign(content: bytes, source: str) -> tuple[dict[str, Json], list[str]]:
@@ -25,11 +31,12 @@ def read_foreign(content: bytes, source: str) -> tuple[dict[str, Json], list[str
     try:
         text = content.decode(json.detect_encoding(content))
         text = COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
+        if text.lstrip().startswith('"'):  # a piece of a file, as guides print it
+            text = f"{{{text}}}"
         tree = json.loads(LAST_COMMA.sub(r"\1", text))
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{source}: not valid JSON: {error}.") from None
-    found = tree.get("mcpServers") or tree.get("servers") if isinstance(tree, dict) else None
-    if not isinstance(found, dict):
+    if not (found := _entries(tree)):
         raise ConfigError(f'{source}: it has no servers under "mcpServers".')
     servers, remarks = {}, []
     for given, entry in found.items():
@@ -38,30 +45,68 @@ def read_foreign(content: bytes, source: str) -> tuple[dict[str, Json], list[str
             raise ConfigError(f"{source}: the server {given!r} must be an object.")
         if not name or name in servers:
             raise ConfigError(f"{source}: rename {given!r}, with letters, digits, _ and -.")
-        if entry.get("type") == "sse":
+        if "sse" in (entry.get("type"), entry.get("transport"), entry.get("transportType")):
             remarks.append(f"{name} is left out: it uses the retired SSE transport.")
             continue
         table = {KEYS[k]: _plain(v) for k, v in entry.items() if k in KEYS and v}
+        unused = entry.keys() - {*KEYS, *DESCRIBING}
+        if "url" in table and table.pop("env", None):
+            unused.add("env")
         if entry.get("disabled") is True or entry.get("enabled") is False:
             table["enabled"] = False
-        if unused := sorted(entry.keys() - {*KEYS, "type", "disabled", "enabled"}):
-            remarks.append(f"{name}: not carried over: {', '.join(map(repr, unused))}.")
-        if odd := re.search(r"\$\{(?![A-Za-z_]\w*\})\w*|\$\{workspaceFolder", json.dumps(table)):
-            remarks.append(
-                f"{name}: Raven fills in only environment variables. Edit {odd[0]}...}}."
-            )
+        if unused:
+            remarks.append(f"{name}: not carried over: {', '.join(map(repr, sorted(unused)))}.")
+        if odd := UNKNOWN_VARIABLE.search(json.dumps(table)):
+            table["enabled"] = False
+            remarks.append(f"{name} is off: replace {odd[0]} in the settings, and enable it.")
+        if "command" in table and "${workspaceFolder}" in json.dumps(entry):
+            table.setdefault("cwd", ".")
         servers[name] = table
     return servers, remarks
 
 
+def as_meant(table: Json) -> Json:
+    """A command line is split, and a program that names a file here goes on running here."""
+    command, args = table.get("command"), table.get("args", [])
+    if not (isinstance(command, str) and isinstance(args, list)):
+        return table
+    if re.match(r"[\w.-]+ ", command):
+        with suppress(ValueError):
+            command, *rest = shlex.split(command)
+            args = [*rest, *args]
+            table = table | {"command": command, "args": args}
+    paths = map(str, [command, *args] if os.sep in command else args)
+    if any(os.path.isfile(each) and not os.path.isabs(each) for each in paths):
+        return table | {"cwd": table.get("cwd", os.getcwd())}
+    return table
+
+
+def _entries(tree: Any) -> Json:
+    """Under one of the usual keys, or else bare."""
+    if not isinstance(tree, dict):
+        return {}
+    for key in ("mcpServers", "servers", "mcp.servers"):
+        if isinstance(found := tree.get(key), dict):
+            return found
+    bare = all(isinstance(each, dict) and each.keys() & KEYS for each in tree.values())
+    return tree if bare else _entries(tree.get("mcp"))
+
+
 def _plain(value: Any) -> Any:
-    """Numbers become text, and an editor's ${env:NAME} becomes ${NAME}."""
+    """Numbers become text, and other clients' variables become Raven's."""
     if isinstance(value, dict):
         return {key: _text(each) for key, each in value.items() if each is not None}
     return [_text(each) for each in value] if isinstance(value, list) else _text(value)
 
 
+def _variable(found: re.Match[str]) -> str:
+    name, default = found.groups()
+    if default is not None and not os.environ.get(name):
+        return default
+    return EDITOR_VARIABLES.get(name, f"${{{name}}}")
+
+
 def _text(value: Any) -> Any:
     if isinstance(value, str):
-        return re.sub(r"\$\{env:(\w+)\}", r"${\1}", value)
+        return re.sub(r"\$\{(?:env:)?(\w+)(?::-([^{}]*))?\}", _variable, value)
     return json.dumps(value) if isinstance(value, int | float) else value
