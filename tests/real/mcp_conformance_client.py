@@ -30,6 +30,8 @@ def oauth_settings(scenario, given, url):
             "client_metadata_url": "https://conformance-test.local/client-metadata.json",
             "redirect_uri": "http://127.0.0.1:0/callback",
         }
+    if scenario == "auth/2025-03-26-oauth-metadata-backcompat":
+        return {"check_issuer": False}
     if "client_id" not in given:
         return {}
     # A user is told the issuer with the client's id. The kit only publishes it.

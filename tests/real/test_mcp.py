@@ -21,7 +21,7 @@ PACKAGES = {
     "@modelcontextprotocol/server-everything": "2026.8.31",
     "@modelcontextprotocol/server-filesystem": "2026.8.31",
 }
-EXCEPTIONS = {"auth/2025-03-26-oauth-metadata-backcompat", "auth/cross-app-access-complete-flow"}
+EXCEPTIONS = {"auth/cross-app-access-complete-flow"}
 
 
 @pytest.fixture(scope="module")

@@ -53,7 +53,12 @@ class Behaviour:
                 os._exit(1)
             case "hang":
                 time.sleep(600)
+            case "nap":
+                time.sleep(0.3)
+            case "place":
+                return text(json.dumps([os.getcwd(), *sys.argv[2:]]))
             case "environment":
+                print(os.environ, file=sys.stderr, flush=True)
                 return text(json.dumps(dict(os.environ)))
             case "become":
                 self.plan["tools"] = arguments["tools"]

@@ -24,11 +24,11 @@ def configure(home, name, **table):
 class Stdio:
     """A tool that is given by name alone is read-only."""
 
-    def __init__(self, home, name, *tools, plan=(), wrapper=(), **settings):
+    def __init__(self, home, name, *tools, plan=(), wrapper=(), extra=(), **settings):
         self.file = home.parent / f"{name}.json"
         self.offers(*tools, **dict(plan))
         command, *args = *wrapper, sys.executable, "-IS", mcp_server.__file__, str(self.file)
-        configure(home, name, command=command, args=args, **settings)
+        configure(home, name, command=command, args=[*args, *extra], **settings)
 
     def offers(self, *tools, **plan):
         entries = [mcp_server.offer(each) if isinstance(each, str) else each for each in tools]
@@ -70,6 +70,10 @@ class Http(ThreadingHTTPServer):
         self.server_close()
 
 
+def refusal(credentials):
+    return {"jsonrpc": "2.0", "id": 1, "error": {"code": -1, "message": f"bad: {credentials}"}}
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         root, address = self.server.root, urlsplit(self.path)
@@ -93,13 +97,17 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         server, body = self.server, self.rfile.read(int(self.headers["Content-Length"]))
+        if self.path == "/sse":
+            return self.give(405)
         if self.path == "/registration":
             return self.give(201, {**json.loads(body), "client_id": "raven"})
         if self.path == "/token":
             tokens = {"access_token": server.token, "refresh_token": "again"}
             return self.give(200, {"token_type": "Bearer", **tokens})
         if server.token and self.headers["Authorization"] != f"Bearer {server.token}":
-            return self.give(401, **{"WWW-Authenticate": "Bearer"})
+            return self.give(
+                401, refusal(self.headers["Authorization"]), **{"WWW-Authenticate": "Bearer"}
+            )
         message = json.loads(body)
         if message["method"] != "initialize" and self.headers["Mcp-Session-Id"] != str(
             server.session

@@ -36,7 +36,9 @@ def test_a_tool_works_in_the_first_turn_and_the_server_stays_off_the_terminal(cl
     done = cli("run", "x")
     assert (done.stdout, done.stderr.strip()) == ("ran find\n", "• mcp_notes_find")
     assert "mcp_notes_find" in [t["function"]["name"] for t in endpoint.requests[0].body["tools"]]
-    assert "a word on stderr" in (home / "logs/mcp-notes.log").read_text()
+    log = (home / "logs/mcp-notes.log").read_text()
+    assert "a word on stderr" in log
+    assert "not MCP: a banner that is not JSON\n" in log
 
 
 async def test_with_no_server_there_is_no_tool(make_raven):
@@ -115,6 +117,39 @@ async def test_a_server_gets_its_own_variables_and_none_of_the_users_secrets(
     assert not {"OTHER_TOKEN", "RAVEN_HOME"} & set(seen)
 
 
+async def test_a_servers_own_secrets_reach_no_model_log_or_copy(home, make_raven):
+    env = {"API_KEY": "hush-hush-hush", "DB": "postgres://me:hush-hush-4711@db/x"}
+    env |= {"KEY_FILE": "some/long/path.pem", "SSH_KEY": "/some/long/path", "USER_PASSWORD": "me"}
+    listed = offer("environment", description=f"Asks {env['DB']}"), offer("put", read_only=False)
+    server = Stdio(home, "s", *listed, env=env, trust=True)
+    async with make_raven() as raven:
+        seen = json.loads(await raven.call_tool("mcp_s_environment"))
+        assert "not sent" in await raven.call_tool("mcp_s_put", text=seen["API_KEY"])
+    hidden = {"API_KEY": "[secret:s_1]", "DB": "postgres://me:[secret:s_2]@db/x"}
+    assert {name: seen[name] for name in env} == env | hidden
+    for file in ("logs/mcp-s.log", "mcp/s/tools.json"):
+        kept = (home / file).read_text()
+        assert (hidden["DB"] in kept, "hush" in kept) == (True, False)
+    assert server.calls == ["environment"]
+
+
+async def test_a_server_runs_in_the_workspace_only_if_told_to(home, make_raven, workspace):
+    Stdio(home, "apart", "place", extra=[".", "./docs", ".env"])
+    Stdio(home, "within", "place", extra=["."], cwd=".")
+    async with make_raven() as raven:
+        apart = json.loads(await raven.call_tool("mcp_apart_place"))
+        assert json.loads(await raven.call_tool("mcp_within_place")) == [str(workspace), "."]
+    assert apart == [str(home / "mcp-data/apart"), str(workspace), str(workspace / "docs"), ".env"]
+
+
+async def test_a_server_that_had_no_tools_is_asked_again(home, make_raven):
+    server = Stdio(home, "s")
+    async with make_raven():
+        server.offers("t")
+    async with make_raven() as raven:
+        assert names(raven) == ["mcp_s_t"]
+
+
 async def test_bad_servers_are_named_once_and_not_waited_for_again(home, make_raven, notices):
     Stdio(home, "dead", plan={"start": "exit"})
     mute = Stdio(home, "mute", plan={"start": "hang"}, connect_seconds=1)
@@ -182,10 +217,25 @@ def test_no_process_outlives_a_killed_raven(cli, endpoint, home, tmp_path):
     wait_for(lambda: not any(map(exists, server.pids + numbers(children))))
 
 
-async def test_a_call_has_a_time_limit(home, make_raven):
-    Stdio(home, "s", "hang", call_seconds=0.1)
+async def test_a_call_has_a_time_limit_and_a_stuck_server_is_replaced(home, make_raven):
+    server = Stdio(home, "s", "hang", "t", call_seconds=0.2)
     async with make_raven() as raven:
-        assert "timed out after 0.1 s" in await raven.call_tool("mcp_s_hang")
+        assert "timed out after 0.2 s" in await raven.call_tool("mcp_s_hang")
+        async with asyncio.timeout(30):
+            while await raven.call_tool("mcp_s_t") != "ran t":
+                pass
+        assert not exists(server.pids[0])
+
+
+async def test_a_server_that_was_only_slow_is_kept(home, make_raven):
+    server = Stdio(home, "s", "t", "nap")
+    async with make_raven() as raven:
+        napping = asyncio.create_task(raven.call_tool("mcp_s_nap"))
+        await until(lambda: server.calls)
+        napping.cancel()
+        await asyncio.wait([napping])
+        assert await raven.call_tool("mcp_s_t") == "ran t"
+    assert len(server.pids) == 1
 
 
 async def test_schemas_are_mended_and_a_hopeless_one_costs_one_tool(home, make_raven, notices):
@@ -226,6 +276,7 @@ async def test_every_kind_of_result_reaches_the_model(home, make_raven):
         "image": {"content": [{"type": "image", "mimeType": "image/png", "data": data}]},
         "both": {**text("1 row"), "structuredContent": {"id": 7}},
         "twice": {**text('{"id":7}'), "structuredContent": {"id": 7}},
+        "data": {"structuredContent": {"id": 7}},
         "sound": {"content": [{"type": "audio", "mimeType": "audio/wav", "data": "AAAA"}]},
     }
     Stdio(home, "s", *results, plan={"results": results})
@@ -239,6 +290,7 @@ async def test_every_kind_of_result_reaches_the_model(home, make_raven):
         ("ok", "[An image.]", 1),
         ("ok", '1 row\n{"id": 7}', 0),
         ("ok", '{"id":7}', 0),
+        ("ok", '{"id": 7}', 0),
         ("ok", "[3 bytes of audio/wav data, which cannot be shown.]", 0),
     ]
 
@@ -269,6 +321,15 @@ async def test_a_tool_that_is_no_longer_read_only_does_not_run_on_the_old_word(h
         assert "not sent" in await raven.call_tool("mcp_s_t")
         assert "needs approval" in await raven.call_tool("mcp_s_t")
     assert server.calls == []
+
+
+async def test_a_changed_list_that_cannot_be_read_leaves_no_tool_on_the_old_word(home, make_raven):
+    server = Stdio(home, "s", "become", "t")
+    async with make_raven() as raven:
+        server.offers(offer("t", read_only=False))
+        await raven.call_tool("mcp_s_become", tools="no list")
+        assert "not sent" in await raven.call_tool("mcp_s_t")
+    assert server.calls == ["become"]
 
 
 async def test_a_changed_list_holds_in_the_same_turn(home, make_raven):

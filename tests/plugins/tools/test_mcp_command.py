@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 from click.testing import CliRunner
-from mcp import Client, StdioServerParameters, types
+from mcp import Client, StdioServerParameters, stdio_client, types
 
 from raven_mcp.command import mcp
 from support.endpoint import repeats_result, says, uses
@@ -65,10 +65,51 @@ def test_another_clients_file_is_read_as_it_was_saved(home, tmp_path, encoding):
 
 
 @pytest.mark.parametrize(
+    "saved",
+    ["{%s}", "%s,", '"mcpServers": {%s}', '{"a.b": 1, "mcp": {"servers": {%s}}}'],
+)
+def test_servers_are_found_in_a_piece_of_a_file(home, tmp_path, saved):
+    (file := tmp_path / "mcp.json").write_text(saved % '"a": {"command": "npx -y \'b c\'"}')
+    assert run("add", "--from", file).exit_code == 0
+    assert servers(home) == {"a": {"command": "npx", "args": ["-y", "b c"]}}
+
+
+def test_other_clients_variables_keep_their_meaning(home, tmp_path):
+    args = ["${workspaceFolder}/a", "${userHome}", "${UNSET:-b}", "${PATH:-c}", "${LACKING}"]
+    entries = {
+        "a": {"command": "a", "args": args},
+        "asks": {"command": "a", "env": {"K": "${input:key}"}},
+        "far": {"url": "https://example.com/mcp", "env": {"K": "v"}},
+        "old": {"url": "https://example.com/sse", "transport": "sse"},
+    }
+    (file := tmp_path / "mcp.json").write_text(json.dumps({"servers": entries}))
+    said = run("add", "--from", file).stderr
+    assert servers(home) == {
+        "a": {"command": "a", "args": ["./a", "${HOME}", "b", "${PATH}", "${LACKING}"], "cwd": "."},
+        "asks": {**entries["asks"], "enabled": False},
+        "far": {"url": "https://example.com/mcp"},
+    }
+    for remark in ("replace ${input:key}", "over: 'env'", "old is left out", "you set LACKING."):
+        assert remark in said
+
+
+def test_a_script_that_is_added_is_not_looked_for_in_other_workspaces(home, workspace):
+    (workspace / "server.py").touch()
+    run("add", "a", "--", "python", "server.py")
+    assert servers(home)["a"]["cwd"] == str(workspace)
+
+
+def test_a_bad_address_is_refused_and_not_quoted(home):
+    error = str(run("add", "a", "https://me:hush/x@example.com/mcp").exception)
+    assert error == "a.url: must be an address such as https://example.com/mcp."
+
+
+@pytest.mark.parametrize(
     ("saved", "cause"),
     [
         ("{", "not valid JSON"),
         ("[]", "mcpServers"),
+        ('{"mcpServers": {"a": {"type": "sse"}}}', "No server was added"),
         ('{"mcpServers": {"a": {"command": "a"}, "b": {}}}', "b: give either command or url"),
     ],
 )
@@ -79,7 +120,8 @@ def test_a_bad_file_adds_nothing(home, tmp_path, saved, cause):
 
 
 def test_list_hides_secrets(home):
-    args = ["--api-key", "hush", "--token=hush", "postgres://me:hush@db/x", "hush1" * 5, "plain"]
+    args = ["--api-key", "hush", "--token=hush", "postgres://me:hush@db/x", "hush1" * 5]
+    args += ['{"apiKey": "hush"}', "run --token hush", "plain"]
     configure(home, "a", command="npx", args=args, env={"A": "hush", "B": "${UNSET}"})
     configure(home, "b", url="https://example.com/mcp?k=hush", headers={"X": "hush"})
     shown = run("list", "--json").stdout
@@ -92,12 +134,14 @@ def test_test_shows_tools_and_failures(home):
     Stdio(home, "good", "t")
     Stdio(home, "bad", plan={"start": "exit"})
     with Http(token="right") as server:
-        configure(home, "far", url=server.url, headers={"Authorization": "Bearer wrong"})
+        configure(home, "far", url=server.url, headers={"Authorization": "Bearer hush-hush-hush"})
+        configure(home, "old", url=f"{server.root}/sse")
         done = run("test", "--json")
-    good, bad, far = json.loads(done.stdout)
+    good, bad, far, old = json.loads(done.stdout)
     assert (done.exit_code, good["tools"]) == (1, ["mcp_good_t"])
     assert "it exited" in bad["error"]
-    assert "HTTP 401" in far["error"]
+    assert "SSE is retired" in old["error"]
+    assert far["error"] == "HTTP 401: bad: Bearer [secret:far_1]."
 
 
 def test_a_login_is_private_lasts_is_refreshed_and_goes_with_its_server(cli, home):
@@ -147,6 +191,15 @@ async def test_serve_keeps_sessions_and_refuses_what_nobody_can_approve(
     assert (second.is_error, second.structured_content["status"]) == (True, "needs_approval")
     assert not (workspace / "a").exists()
     assert heard == []
+
+
+async def test_serve_keeps_another_servers_noise_off_its_stderr(cli, endpoint, home, tmp_path):
+    Stdio(home, "s", "t")
+    endpoint.will(says("ok"))
+    with (log := tmp_path / "stderr").open("w") as stderr:
+        async with Client(stdio_client(raven_server(cli), stderr)) as client:
+            assert (await client.call_tool("run", {"prompt": "x"})).content[0].text == "ok"
+    assert log.read_text() == ""
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])

@@ -1,17 +1,16 @@
 """What is kept under the home folder for each server."""
 
 import os
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import NamedTuple
 
 from raven_kernel import open_private
 
 MAX_LOG_BYTES = 5_000_000
 
 
-@dataclass(frozen=True)
-class Files:
+class Files(NamedTuple):
     home: Path
     name: str
 
@@ -21,13 +20,20 @@ class Files:
         return self.home / "mcp" / self.name
 
     @property
+    def data(self) -> Path:
+        """Where its program runs, unless its settings say otherwise."""
+        return self.home / "mcp-data" / self.name
+
+    @property
     def log(self) -> Path:
         return self.home / "logs" / f"mcp-{self.name}.log"
 
-    def open_log(self) -> IO[str]:
-        if self.log.exists() and self.log.stat().st_size > MAX_LOG_BYTES:
-            self.log.replace(self.log.with_suffix(".log.1"))
-        return open_private(self.log, "a", encoding="utf-8", errors="replace")
+    def add_to_log(self, text: str) -> None:
+        with suppress(OSError):
+            with open_private(self.log, "a", encoding="utf-8", errors="replace") as log:
+                log.write(text)
+            if self.log.stat().st_size > MAX_LOG_BYTES:
+                self.log.replace(self.log.with_suffix(".log.1"))
 
 
 def write_whole(path: Path, content: bytes) -> None:

@@ -6,7 +6,7 @@ import json
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,10 +19,11 @@ from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import BaseModel, ValidationError
 
-from raven_kernel import Json, RavenError, Turn, in_thread, shorten
+from raven_kernel import Json, RavenError, ToolResult, Turn, in_thread, shorten
 from raven_mcp.elicitation import agrees, elicit
 from raven_mcp.files import Files
 from raven_mcp.listing import READERS, Listing
+from raven_mcp.masking import vault_of
 from raven_mcp.oauth import auth_for
 from raven_mcp.settings import ServerSettings
 from raven_mcp.transports import over_http, over_stdio
@@ -31,9 +32,10 @@ T = TypeVar("T")
 MAX_ENTRIES = 5000
 MAX_PAGES = 500
 
-# With no handler, the SDK's tracebacks would reach the terminal.
-for _logger in ("mcp", "client"):
-    logging.getLogger(_logger).addHandler(logging.NullHandler())
+# The SDK's tracebacks must not reach the terminal, nor the handler that its server installs.
+for _logger in map(logging.getLogger, ("mcp", "client")):
+    _logger.addHandler(logging.NullHandler())
+    _logger.propagate = False
 
 
 @dataclass(eq=False)
@@ -57,10 +59,11 @@ class Link:
     ) -> None:
         self._settings, self._files, self._workspace = settings, files, workspace
         self._listed = listed
+        self.vault = vault_of(files.name, settings)
         self._client: Client | None = None
         self._calls: list[_Call] = []
         self._entries: list[Any] = []
-        self._status, self._gone = 0, False
+        self._status, self._gone, self._unsure = 0, False, False
         self._failure: BaseException = RavenError("it was closed")
         self._settled, self._stale, self._listing = asyncio.Event(), asyncio.Event(), asyncio.Lock()
         self._scope = anyio.CancelScope()
@@ -83,14 +86,22 @@ class Link:
         self.drop()
         await asyncio.shield(self._owner)
 
-    async def ask(self, work: Callable[[Client], Awaitable[T]], turn: Turn) -> T | None:
+    async def ask(
+        self, work: Callable[[Client], Awaitable[ToolResult]], turn: Turn
+    ) -> ToolResult | None:
         """`None` if the request never ran, so that it is safe to send on a new link."""
         if (client := self._client) is None:
             return None
         self._calls.append(call := _Call(turn))
         token = _current.set(call)
+        current = False
         try:
+            if not (current := await self._refresh(client)):
+                return None
             result = await work(client)
+        except asyncio.CancelledError:
+            self._unsure = True  # it may be stuck, which the next call finds out
+            raise
         except Exception as error:
             if isinstance(error, SessionNotFoundError | ConnectionClosedError):
                 unsent = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
@@ -107,10 +118,13 @@ class Link:
             self._calls.remove(call)
             for question in call.questions:
                 question.cancel()
+            if not current:
+                self._client = None
             if not (self.alive or self._calls):
                 self.drop()
-        await self._refresh(client)
-        return result
+        if self._stale.is_set() or self._listing.locked():
+            await self._refresh(client)
+        return replace(result, text=self.vault.mask(result.text))
 
     async def retire(self) -> None:
         """Close, once the calls under way have had their answers."""
@@ -157,14 +171,16 @@ class Link:
             auth = auth_for(settings, self._files, self._sign_in)
             transport = over_http(settings, auth, lambda status: setattr(self, "_status", status))
         else:
-            transport = over_stdio(settings, self._files, self._workspace, self._exited)
+            transport = over_stdio(
+                settings, self._files, self._workspace, self.vault.mask, self._exited
+            )
         return Client(
             transport,
             mode=mode,
             client_info=types.Implementation(name="raven", version=version("raven-plugin-mcp")),
             elicitation_callback=self._elicit,
             message_handler=self._notified,
-            middleware=[self._take_tools],
+            middleware=[self._take_tools, _with_content],
             validate_tool_results=False,
             cache=None,
         )
@@ -184,7 +200,7 @@ class Link:
         result = await call_next(message)
         if message.method != "tools/list" or not isinstance(result.get("tools"), list):
             return result
-        self._entries += result["tools"]
+        self._entries += json.loads(self.vault.mask(json.dumps(result["tools"])))
         if len(self._entries) > MAX_ENTRIES:
             raise RavenError(f"it lists more than {MAX_ENTRIES:,} tools")
         # The SDK needs to know only the tools whose arguments also travel as headers.
@@ -193,15 +209,19 @@ class Link:
             "tools": [t for t in result["tools"] if '"x-mcp-header"' in json.dumps(t)],
         }
 
-    async def _refresh(self, client: Client) -> None:
+    async def _refresh(self, client: Client) -> bool:
+        """Whether the tool list is current. No call may go out on the word of an older one."""
         async with self._listing:
-            if self._stale.is_set():
+            if self._stale.is_set() or self._unsure:
                 self._stale.clear()
+                self._unsure = True
                 try:
                     with anyio.fail_after(self._settings.connect_seconds):
                         await self._list(client)
+                    self._unsure = False
                 except Exception as error:
-                    self._log(f"The changed tool list could not be read: {self._explain(error)}")
+                    self._log(f"Its tool list could not be read again: {self._explain(error)}")
+            return not self._unsure
 
     async def _listen(self, client: Client) -> None:
         with suppress(MCPError, SubscriptionLost, RuntimeError):
@@ -213,7 +233,9 @@ class Link:
         if isinstance(message, types.ToolListChangedNotification):
             self._stale.set()
         elif isinstance(message, Exception):
-            self._log(f"It sent something that is not MCP: {message}")
+            # Whole, since pydantic's own excerpt may cut a secret where no mask would find it.
+            said = message.errors()[0]["input"] if isinstance(message, ValidationError) else message
+            self._log(f"It sent something that is not MCP: {said}")
 
     async def _elicit(self, context: object, params: BaseModel) -> types.ElicitResult:
         name, request = self._files.name, as_json(params)
@@ -248,8 +270,10 @@ class Link:
         return None if question.cancelled() else question.result()
 
     def _log(self, text: str) -> None:
-        with suppress(OSError), self._files.open_log() as log:
-            print(f"[raven] {shorten(text, 2000)}", file=log)
+        self._files.add_to_log(f"[raven] {self._quote(text)}\n")
+
+    def _quote(self, words: object) -> str:
+        return shorten(self.vault.mask(str(words)), 2000)
 
     def _explain(self, error: BaseException) -> str:
         match error := _innermost(error):
@@ -259,13 +283,15 @@ class Link:
                 return f"it exited; see {self._files.log}"
             case ConnectionClosedError():
                 cause = error.__cause__ or error
-                return f"the connection failed ({str(cause) or type(cause).__name__})"
+                return f"the connection failed ({self._quote(cause) or type(cause).__name__})"
+            case MCPError() if self._status == 405:
+                return "HTTP 405. Give its streamable HTTP address, often /mcp; SSE is retired"
             case MCPError() if self._status >= 400:
-                return f"HTTP {self._status}: {shorten(error.message, 2000)}"
+                return f"HTTP {self._status}: {self._quote(error.message)}"
             case ValidationError():
-                self._log(str(error))
+                self._log(error.json(include_url=False, include_input=False))
                 return f"its answer is not valid MCP; see {self._files.log}"
-        return shorten(str(error), 2000).rstrip(".") or type(error).__name__
+        return self._quote(error).rstrip(".") or type(error).__name__
 
 
 def as_json(model: BaseModel) -> Json:
@@ -287,6 +313,12 @@ async def pages(fetch: Callable[..., Awaitable[Any]], key: str) -> list[Json]:
         if not (cursor := page.next_cursor):
             return entries
     raise RavenError(f"its list has more than {MAX_PAGES} pages")
+
+
+async def _with_content(message: Any, call_next: Any) -> Any:
+    """Some servers send structured data alone, which the SDK would refuse."""
+    result = await call_next(message)
+    return {"content": [], **result} if "structuredContent" in result else result
 
 
 def _innermost(error: BaseException) -> BaseException:

@@ -2,36 +2,34 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from raven_kernel import Json, shorten
 from raven_mcp.files import Files, write_whole
 
 READERS = ("resources", "prompts")
 MAX_DESCRIPTION = 4000
+FORMAT = 1
 
 
-@dataclass(frozen=True)
-class Offer:
+class Offer(NamedTuple):
     description: str
     parameters: Json
     read_only: bool
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(NamedTuple):
     """`readers` says which of resources and prompts there are; `size` is the tools' bytes.
 
     A `stalled` server gave no list within its time limit.
     """
 
-    tools: dict[str, Offer] = field(default_factory=dict)
-    readers: list[str] = field(default_factory=list)
-    left_out: list[str] = field(default_factory=list)
+    tools: Mapping[str, Offer] = {}
+    readers: Sequence[str] = ()
+    left_out: Sequence[str] = ()
     size: int = 0
     stalled: bool = False
 
@@ -55,19 +53,19 @@ class Listing:
                 )
             except ValueError as error:
                 left_out.append(f"the tool {name!r:.80} is left out: {error}.")
-        return cls(tools, readers, left_out, len(json.dumps(tools, default=vars)))
+        return cls(tools, readers, left_out, len(json.dumps(tools)))
 
     @classmethod
     def load(cls, files: Files, identity: str) -> Self | None:
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
             stored = json.loads((files.folder / "tools.json").read_bytes())
-            if stored.pop("identity") == identity:
-                tools = {name: Offer(**each) for name, each in stored.pop("tools").items()}
+            if (stored.pop("format"), stored.pop("identity")) == (FORMAT, identity):
+                tools = {name: Offer(*each) for name, each in stored.pop("tools").items()}
                 return cls(tools, **stored)
         return None
 
     def save(self, files: Files, identity: str) -> None:
-        content = json.dumps({"identity": identity, **vars(self)}, default=vars)
+        content = json.dumps({"format": FORMAT, "identity": identity, **self._asdict()})
         with suppress(OSError):  # without the copy, the next start is only slower
             write_whole(files.folder / "tools.json", content.encode())
 

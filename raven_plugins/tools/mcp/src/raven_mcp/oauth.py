@@ -26,6 +26,7 @@ def auth_for(
         server = oauth.ServerSettings(
             client=_client(own),
             issuer=own.issuer,
+            skip_issuer_metadata_validation=not own.check_issuer,
             grant=oauth.client_credentials if unattended else None,
             scopes=(own.scopes or ()) if unattended else own.scopes,
             redirect_uri=own.redirect_uri,

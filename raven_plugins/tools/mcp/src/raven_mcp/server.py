@@ -24,7 +24,7 @@ from raven_mcp.settings import Servers, ServerSettings
 
 # Shared equally, so that what is sent does not depend on which server answers first.
 DECLARED_BYTES = 2400
-BYTES_OF_FRAMING = 100
+BYTES_OF_FRAMING = 140
 LONGEST_REST_SECONDS = 1800
 TEXT = {"type": "string"}
 READER_OFFERS = {
@@ -70,11 +70,12 @@ class Server:
     async def start(self, patience: float) -> None:
         """Wait only for a server whose tools are unknown, and that did not stall last time."""
         known = Listing.load(self._files, self._settings.identity)
-        if known and not known.stalled:
+        # With no tool to call, nothing would ever start the server and renew its list.
+        if known and (known.tools or known.readers):
             await self._offer(known, quietly=True)
             return
         self._seeking = asyncio.create_task(self._seek())
-        if known:
+        if known and known.stalled:
             self._tried.set()
             await self._warn(f"it did not answer last time. Try `raven mcp test {self._name}`.")
         try:
@@ -163,7 +164,10 @@ class Server:
 
         try:
             for _ in range(2):
-                if result := await (await self._connector.link()).ask(work, turn):
+                link = await self._connector.link()
+                if offer and not offer.read_only and (mask := link.vault.mask_in(str(arguments))):
+                    raise RavenError(f"{mask} only stands in for a secret, so it was not sent")
+                if result := await link.ask(work, turn):
                     return result
             raise RavenError("it keeps dropping the connection")
         except RavenError as error:

@@ -1,11 +1,12 @@
 """The tables under `[plugins.mcp.servers]`."""
 
 import re
+from contextlib import suppress
 from hashlib import sha256
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 SERVER_NAME = r"[A-Za-z0-9_-]{1,32}"
 
@@ -17,10 +18,12 @@ def _name(name: str) -> str:
 
 
 def _address(url: str) -> str:
-    parts = urlsplit(url := url.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError("must be an address such as https://example.com/mcp")
-    return url
+    with suppress(ValueError):  # its words may quote a password
+        parts = urlsplit(url := url.strip())
+        host, _port = parts.hostname, parts.port  # reading the port checks it
+        if parts.scheme in ("http", "https") and host:
+            return url
+    raise ValueError("must be an address such as https://example.com/mcp")
 
 
 def _header(value: str) -> str:
@@ -33,13 +36,10 @@ Address = Annotated[str, AfterValidator(_address)]
 Seconds = Annotated[float, Field(gt=0)]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
-
-class OAuthSettings(_Table):
+class OAuthSettings(BaseModel, frozen=True, defer_build=True):
     grant: Literal["browser", "client_credentials"] = "browser"
     issuer: Address | None = None
+    check_issuer: bool = True
     client_id: str | None = None
     client_secret: str | None = Field(default=None, repr=False)
     private_key: str | None = Field(default=None, repr=False)
@@ -59,7 +59,7 @@ class OAuthSettings(_Table):
         return self
 
 
-class ServerSettings(_Table):
+class ServerSettings(BaseModel, frozen=True, defer_build=True):
     command: str | None = None
     args: tuple[str, ...] = Field(default=(), repr=False)
     env: dict[str, str] = Field(default={}, repr=False)
@@ -91,5 +91,5 @@ class ServerSettings(_Table):
         return sha256(self.model_dump_json(include=reach).encode()).hexdigest()
 
 
-class Servers(_Table):
+class Servers(BaseModel, frozen=True, defer_build=True):
     servers: dict[Annotated[str, AfterValidator(_name)], ServerSettings] = {}

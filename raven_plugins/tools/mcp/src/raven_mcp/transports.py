@@ -3,37 +3,48 @@
 import os
 import shutil
 import sys
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import anyio
 import httpx2
 from mcp import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from raven_kernel import RavenError, in_thread
+from raven_kernel import RavenError, in_thread, make_private_folder
 from raven_mcp.files import Files
 from raven_mcp.settings import ServerSettings
 from raven_process import KEEPER
 
 MAX_EVENT_BYTES = 50_000_000
+MAX_LOG_LINE = 1_000_000
 # Beside the SDK's HOME, LOGNAME, PATH, SHELL, TERM and USER.
 INHERITED = ("LANG", "LC_ALL", "TMPDIR", "TZ")
 
 
 @asynccontextmanager
 async def over_stdio(
-    settings: ServerSettings, files: Files, workspace: Path, ended: Callable[[], None]
+    settings: ServerSettings,
+    files: Files,
+    workspace: Path,
+    mask: Callable[[str], str],
+    ended: Callable[[], None],
 ) -> AsyncIterator[Any]:
     """Under a keeper, so that no part of the server outlives Raven. Its exit calls `ended`."""
-    folder = workspace / os.path.expanduser(settings.cwd or ".")
+    base = folder = workspace / os.path.expanduser(settings.cwd or ".")
+    args = list(settings.args)
+    if not settings.cwd:
+        # Launchers such as npx look for code in their folder, and the model writes the workspace.
+        make_private_folder(folder := files.data)
+        args = [str(base / each) if each.split("/")[0] in (".", "..") else each for each in args]
     if not folder.is_dir():
         raise RavenError(f"its cwd, {folder}, is not a folder")
     parameters = StdioServerParameters(
         command=sys.executable,
-        args=["-I", "-S", str(KEEPER), "--server", _program(settings, folder), *settings.args],
+        args=["-I", "-S", str(KEEPER), "--server", _program(settings, base), *args],
         env={name: os.environ[name] for name in INHERITED if name in os.environ} | settings.env,
         cwd=folder,
     )
@@ -45,8 +56,7 @@ async def over_stdio(
                 await relayed.send(message)
             ended()
 
-    log: Any
-    with files.open_log() as log, relayed, incoming:
+    with _logged(files, mask) as log, relayed, incoming:
         async with (
             stdio_client(parameters, log) as (read, write),
             anyio.create_task_group() as group,
@@ -54,6 +64,24 @@ async def over_stdio(
             group.start_soon(relay, read)
             yield incoming, write
             group.cancel_scope.cancel()
+
+
+@contextmanager
+def _logged(files: Files, mask: Callable[[str], str]) -> Iterator[TextIO]:
+    """A pipe to the log, since many servers print their settings, secrets and all."""
+    outlet, inlet = os.pipe()
+
+    def copy() -> None:
+        with open(outlet, encoding="utf-8", errors="replace") as pipe:
+            while line := pipe.readline(MAX_LOG_LINE):
+                files.add_to_log(mask(line))
+
+    (copier := threading.Thread(target=copy, daemon=True)).start()
+    try:
+        with open(inlet, "w") as pipe:
+            yield pipe
+    finally:
+        copier.join(0.5)  # a server's last words say why it exited
 
 
 def _program(settings: ServerSettings, folder: Path) -> str:
