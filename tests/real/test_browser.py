@@ -14,7 +14,7 @@ import pytest
 from raven_kernel import APPROVER, Approval
 from raven_kernel.testing import ScriptedModel, call, say
 from support.endpoint import says, uses
-from support.web import Site, make_certificate, web_options
+from support.web import Resolver, Site, make_certificate, web_options
 
 FORM = """<title>Shop</title><form action=/found><input name=q aria-label=Search>
 <select name=size aria-label=Size><option>Small<option>Large</select></form>
@@ -47,6 +47,7 @@ class User:
 
     def __init__(self):
         self.model, self.scopes, self.meanwhile = ScriptedModel(), [], None
+        self.resolver = Resolver()
 
     async def approve(self, call, asks, turn):
         self.scopes += [ask.scope for ask in asks]
@@ -66,7 +67,7 @@ async def browser(make_raven):
     rules = ["browser_navigate(banned.test)", "browser_click(shop.test)"]
     deny = {"plugins.permissions.deny": rules, "context_window": 10**6}
     hosts = ["site.test", "other.test", "banned.test", "*.shop.test"]
-    options = web_options(settings=deny, own_hosts=hosts)
+    options = web_options(user.resolver, settings=deny, own_hosts=hosts)
     options["services"][APPROVER] = user
     async with make_raven(user.model, "browser", **options) as user.raven:
         yield user
@@ -130,6 +131,7 @@ async def test_each_session_owns_its_tabs_and_cookies(browser, site):
     assert f"2. {site.url}/next (current)" in tabs
     assert await browser("tabs", session="two") == "No tab is open."
     assert "No page is open" in await browser("snapshot", session="two")
+    assert "No page is open" in await browser("press", session="two", key="x")
     await browser("navigate", session="two", url=f"{site.url}/next")
     cookies = [each.headers["Cookie"] for each in site.requests if each.path == "/next"]
     assert cookies == ["who=one", None]
@@ -191,6 +193,16 @@ async def test_the_guard_holds_for_every_request_of_a_page(browser, site):
         assert inner.connections == 0
         with pytest.raises(BlockingIOError):
             udp.recv(1)
+
+
+async def test_chromium_reaches_no_host_on_its_own(browser, site):
+    """It would ask its vendor about each form, and about the network after a TLS error."""
+    html = "<form action=/found><input name=email><input type=password aria-label=Key></form>"
+    page = await browser("navigate", url=site.page("/p", html))
+    await browser("type", ref=ref(page, "Key"), text="hunter2", submit=True)
+    assert "ERR_SSL" in await browser("navigate", url=site.url.replace("http", "https"))
+    await browser("navigate", url=site.url)
+    assert set(browser.resolver.asked) == {"site.test"}
 
 
 async def test_an_approval_is_for_the_site_that_is_acted_on(browser, site):

@@ -83,7 +83,7 @@ class Chromium:
                 "or set [plugins.browser] program to its path."
             )
         playwright = await self._stack.enter_async_context(async_playwright())
-        # Each window has a proxy of its own. What the browser itself sends goes nowhere.
+        # Each window has a proxy of its own. What the browser sends outside them goes nowhere.
         dead_end = await Proxy.start(None)
         self._stack.callback(dead_end.close)
         sandbox = settings.sandbox and os.geteuid() != 0  # Chromium has none for root

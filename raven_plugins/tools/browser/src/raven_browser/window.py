@@ -22,6 +22,8 @@ ELEMENT_SECONDS = 5
 QUIET_SECONDS = 0.15
 SETTLE_SECONDS = 2
 SHOWN = ("http://", "https://", "about:blank", "chrome-error://")
+# Chromium asks these about a page's forms and TLS errors, by the page's own proxy.
+VENDOR_HOSTS = ("content-autofill.googleapis.com", "connectivitycheck.gstatic.com")
 FOCUSED = """() => {
     let element = document.activeElement
     while (element?.shadowRoot?.activeElement) element = element.shadowRoot.activeElement
@@ -168,6 +170,7 @@ class Window:
     @asynccontextmanager
     async def acting(self, ref: str | None) -> AsyncIterator[None]:
         """Only on the site that the gate asked about."""
+        await self.web_page()
         site = await self.site_of(ref)
         if not site or site != self._turn.state.pop("browser.site", None):
             if ref:
@@ -213,6 +216,8 @@ class Window:
         return "\n".join([*head, "", self.refs.adopt(tree)])
 
     async def _route(self, address: Address) -> Route:
+        if address.host in VENDOR_HOSTS:
+            raise ToolError("It serves Chromium's background requests, which are not sent.")
         if refusal := await hop_refusal("browser_navigate", address, self._turn):
             raise ToolError(f"Denied: {refusal}")
         return await self._turn.raven.service(GUARD).route(address, self._turn)
