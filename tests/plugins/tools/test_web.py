@@ -248,6 +248,19 @@ def test_an_address_is_refused_or_reads_back_the_same(start, rest):
     assert Address.parse(str(address)) == address
 
 
+@pytest.mark.parametrize(
+    ("written", "host"),
+    [
+        ("Straße.test", "xn--strae-oqa.test"),
+        ("βόλος.test", "xn--nxasmm1c.test"),
+        ("cafe\u0301.test", "xn--caf-dma.test"),
+        ("\uff33ite\u3002test\u3002", "site.test"),
+    ],
+)
+def test_a_name_is_the_one_that_browsers_open(written, host):
+    assert Address.parse(f"http://{written}/").host == host
+
+
 HIT = {"title": "Crows &amp; ravens", "url": "https://birds.test/?a=1&copy=2"}
 ENGINES = {
     "searxng": ("/search", {"results": [{**HIT, "content": "Clever"}] * 3}),
@@ -281,6 +294,14 @@ async def test_searches_and_never_shows_the_key(use, engine):
         assert "check search_url" in await search([1])
         assert "check search_url" in await search("", 301)
         assert await search({"results": []}) == "Nothing was found."
+
+
+@pytest.mark.parametrize("variable", ["ALL_PROXY", "SSL_CERT_FILE"])
+async def test_a_broken_variable_is_named(site, fetch, use, monkeypatch, variable):
+    monkeypatch.setenv(variable, "nonsense://")
+    options = {"search": "searxng", "search_url": f"http://127.0.0.1:{site.port}"}
+    for result in (await fetch(site.url), await use("web_search", {"query": "x"}, **options)):
+        assert "check the proxy variables and SSL_CERT_FILE" in result
 
 
 async def test_there_is_no_search_until_it_is_configured(use):

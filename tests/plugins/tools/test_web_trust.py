@@ -1,5 +1,7 @@
 """After untrusted text, an address that nobody supplied asks first."""
 
+import json
+
 import pytest
 
 from raven_kernel import APPROVER, Approval, Turn, tool
@@ -76,6 +78,13 @@ async def test_an_echo_of_the_models_own_words_supplies_nothing(site, asked):
     ]
     urls = [whole, pieced, filed, whole]
     assert await asked(*steps, *fetches(*urls)) == urls
+
+
+async def test_an_echo_is_seen_in_arguments_that_came_as_a_string(site, asked):
+    url = f"http://other.test:{site.port}/a"
+    arguments = json.dumps({"parts": [url]}).replace("/", "\\/")
+    echo = call("tool_call", name="join", arguments=arguments)
+    assert await asked(echo, *fetches(site.url, url)) == [url]
 
 
 async def test_what_the_model_said_is_an_echo_too(site, asked, workspace):

@@ -3,6 +3,7 @@
 import re
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import NamedTuple, Self
+from unicodedata import normalize
 from urllib.parse import quote, urlsplit
 
 from raven_kernel import ToolError
@@ -75,8 +76,8 @@ class Address(NamedTuple):
 def _host(written: str) -> str:
     if ":" in written and "%" not in written:
         return str(IPv6Address(written))
-    host = written.encode("idna").decode().removesuffix(".")
-    if not re.fullmatch(r"[a-z0-9_.-]{1,253}", host):
+    host = (written if written.isascii() else _punycode(written)).removesuffix(".")
+    if len(host) > 253 or not re.fullmatch(r"([a-z0-9_-]{1,63}\.)+", f"{host}."):
         raise ValueError(host)
     # Resolvers read 2130706433, 0x7f.1 and 0177.0.0.1 as numbers, and not all in the same way.
     if re.fullmatch(r"\d+|0x[0-9a-f]*", host.rpartition(".")[2]):
@@ -85,3 +86,13 @@ def _host(written: str) -> str:
         except ValueError:
             raise ToolError("Write an IPv4 address as four plain decimal numbers.") from None
     return host
+
+
+def _punycode(name: str) -> str:
+    """Not by Python's own codec, which takes straße.de for strasse.de, another owner's name."""
+    import httpx2
+
+    try:
+        return httpx2.URL(host=normalize("NFKC", name)).raw_host.decode()
+    except httpx2.InvalidURL:
+        raise ValueError(name) from None

@@ -9,7 +9,7 @@ import httpx2
 from raven_kernel import Image, RavenError, ToolError, ToolResult, Turn, in_thread
 from raven_web.addresses import Address
 from raven_web.guard import GUARD, hop_refusal
-from raven_web.http import HEADERS, read_body, within
+from raven_web.http import HEADERS, build, read_body, within
 from raven_web.reading import read
 from raven_web.settings import Settings
 from raven_web.trust import untrusted, untrusted_part
@@ -65,10 +65,7 @@ async def _follow(hops: list[Address], limit: int, turn: Turn) -> tuple[httpx2.R
 async def _get(address: Address, turn: Turn) -> AsyncIterator[httpx2.Response]:
     """On a bare transport, which has no cookies or .netrc and shares no connection."""
     route = await turn.raven.service(GUARD).route(address, turn)
-    try:
-        transport = await in_thread(httpx2.AsyncHTTPTransport, proxy=route.proxy)
-    except (ValueError, OSError, httpx2.InvalidURL):
-        raise ToolError("Cannot connect: check the proxy variables and SSL_CERT_FILE.") from None
+    transport = await build(httpx2.AsyncHTTPTransport, proxy=route.proxy)
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(transport)
         for host in route.hosts:

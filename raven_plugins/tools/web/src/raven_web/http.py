@@ -2,12 +2,15 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from typing import TypeVar
 
 import httpx2
 
-from raven_kernel import ToolError
+from raven_kernel import ToolError, in_thread
+
+T = TypeVar("T")
 
 HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; Raven)", "Accept-Encoding": "gzip, deflate"}
 FAILURES = {
@@ -16,6 +19,14 @@ FAILURES = {
     httpx2.ConnectTimeout: "no connection could be made in time",
     httpx2.DecodingError: "its compressed answer is damaged",
 }
+
+
+async def build(client: Callable[..., T], **options: object) -> T:
+    """In a thread, since a client or transport reads the certificate store."""
+    try:
+        return await in_thread(client, **options)
+    except (ValueError, OSError, httpx2.InvalidURL):
+        raise ToolError("Cannot connect: check the proxy variables and SSL_CERT_FILE.") from None
 
 
 async def read_body(response: httpx2.Response, limit: int) -> bytes:

@@ -1,7 +1,7 @@
 """Who gave which address in a conversation. Each message is read once."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from raven_kernel import Message, ToolCall, ToolError
@@ -19,7 +19,9 @@ FROM_THE_WEB = ("web_fetch", "web_search")
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, unwrap: Callable[[ToolCall], ToolCall]) -> None:
+        """`unwrap` gives the call inside a `tool_call`, which is what the history holds."""
+        self._unwrap = unwrap
         self.tainted = False
         self.supplied: set[Address] = set()
         self._written: set[Address] = set()
@@ -48,7 +50,7 @@ class Ledger:
             self.supplied.update(_addresses(f"https://{bare} http://{bare}"))
 
     def _add_calls(self, calls: Sequence[ToolCall]) -> None:
-        self._calls = {call.id: _inner(call) for call in calls}
+        self._calls = {call.id: self._unwrap(call) for call in calls}
         for call in self._calls.values():
             text = "\n".join(_strings(call.arguments))
             self._written.update(_addresses(text))
@@ -58,6 +60,7 @@ class Ledger:
 
     def _add_result(self, message: Message) -> None:
         call = self._calls.get(message.call_id) or ToolCall("", "")
+        # A server's text has no mark, and `turn.state` ends with the turn, so its name must tell.
         self.tainted |= MARK in message.text or (
             call.name.startswith("mcp_") and message.status != "denied"
         )
@@ -82,15 +85,6 @@ def _addresses(text: str) -> Iterator[Address]:
 
 def _site(host: str) -> str:
     return ".".join(host.lower().split(".")[-2:])
-
-
-def _inner(call: ToolCall) -> ToolCall:
-    """The history holds an on-demand tool's call inside a `tool_call`."""
-    if call.name != "tool_call":
-        return call
-    inner = call.arguments.get("arguments")
-    arguments = inner if isinstance(inner, dict) else call.arguments
-    return ToolCall(call.id, str(call.arguments.get("name")), arguments)
 
 
 def _strings(value: object) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Any
 import httpx2
 
 from raven_kernel import ToolError, Turn
-from raven_web.http import HEADERS, read_body, within
+from raven_web.http import HEADERS, build, read_body, within
 from raven_web.settings import Settings
 from raven_web.trust import untrusted
 
@@ -27,7 +27,7 @@ async def search(query: str, count: int, settings: Settings, turn: Turn) -> str:
     engine, key = str(settings.search), settings.search_key.get_secret_value().strip()
     async with (
         within(settings.timeout_seconds, "The search"),
-        httpx2.AsyncClient(timeout=None, headers=HEADERS) as client,
+        await build(httpx2.AsyncClient, timeout=None, headers=HEADERS) as client,
     ):
         request = _request(client, engine, settings.search_url.rstrip("/"), key, query, count)
         response = await client.send(request, stream=True)

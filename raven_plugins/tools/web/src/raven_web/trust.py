@@ -47,7 +47,8 @@ def ask_if_unsupplied(url: str, turn: Turn) -> Ask | None:
         address = Address.parse(url)
     except ToolError:
         return None  # the tool refuses it, and says why
-    ledger = turn.session.memo.setdefault(Ledger, Ledger())
+    unwrap = turn.raven.tools.toolset(turn.request.rights).unwrap
+    ledger = turn.session.memo.setdefault(Ledger, Ledger(unwrap))
     ledger.catch_up(turn.session.messages)
     if ledger.tainted:
         turn.state["untrusted"] = True
