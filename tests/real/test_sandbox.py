@@ -10,9 +10,10 @@ import sys
 import tempfile
 import threading
 import zipfile
-from contextlib import asynccontextmanager
+from base64 import b64encode
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ import pytest
 from raven_kernel import EXECUTOR
 from raven_kernel.testing import ScriptedModel
 from support.executor_contract import SandboxContract, hold, is_held, until
+from support.plugins import Answering
 
 COMMIT = "git add -A && git -c user.name=a -c user.email=a@example.com commit -qm message"
 bubblewrap_only = pytest.mark.parametrize("backend", ["bubblewrap"])
@@ -84,6 +86,16 @@ def python(code):
 
 def git_init(folder):
     subprocess.run(["git", "init", "-q", folder], check=True)
+
+
+@contextmanager
+def serving(handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"localhost:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 class TestContract(SandboxContract):
@@ -277,19 +289,87 @@ async def test_the_users_cache_is_read_and_seems_writable(shell, user):
 
 
 async def test_pip_installs_into_the_workspace_once_the_network_is_granted(sh, tmp_path):
-    with zipfile.ZipFile(tmp_path / "tiny-1-py3-none-any.whl", "w") as wheel:
+    (project := tmp_path / "simple/tiny").mkdir(parents=True)
+    with zipfile.ZipFile(project / "tiny-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr("tiny.py", "print('installed')")
         wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1")
         wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
         wheel.writestr("tiny-1.dist-info/RECORD", "")
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://localhost:{server.server_port}/tiny-1-py3-none-any.whl"
-        pip = f"v/bin/pip install -q --no-index --disable-pip-version-check --retries 0 {url}"
+    with serving(partial(SimpleHTTPRequestHandler, directory=tmp_path)) as host:
+        pip = (
+            "PIP_CONFIG_FILE=/dev/null v/bin/pip install -q --disable-pip-version-check "
+            f"--retries 0 --index-url http://{host}/simple tiny"
+        )
         assert "exit code 1" in await sh(f"{sys.executable} -m venv v; {pip}")
         assert "installed" in await sh(f"{pip} && v/bin/python -m tiny", network=True)
-        server.shutdown()
+
+
+class GitServer(BaseHTTPRequestHandler):
+    """git's own HTTP backend, behind a password."""
+
+    def do_GET(self):
+        path, _, query = self.path.partition("?")
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.headers["Authorization"] != f"Basic {b64encode(b'me:canary').decode()}":
+            self.wfile.write(b"HTTP/1.0 401 No\r\nWWW-Authenticate: Basic\r\n\r\n")
+            return
+        request = {
+            "PATH_TRANSLATED": path,
+            "QUERY_STRING": query,
+            "REQUEST_METHOD": self.command,
+            "CONTENT_TYPE": self.headers.get("Content-Type", ""),
+            "REMOTE_USER": "me",
+            "GIT_HTTP_EXPORT_ALL": "1",
+        }
+        answer = subprocess.check_output(
+            ["git", "http-backend"], input=body, env=os.environ | request
+        )
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n" + answer)
+
+    do_POST = do_GET
+
+
+@pytest.fixture
+def origin(tmp_path):
+    """The workspace has a commit for a server, which gives its address and the pushed branch."""
+    with serving(GitServer) as host:
+        subprocess.run(
+            f"git init -q --bare {tmp_path}/far; git init -qb main; touch a; {COMMIT};"
+            f"git remote add origin http://{host}{tmp_path}/far",
+            shell=True,
+            check=True,
+        )
+        yield host, tmp_path / "far/refs/heads/main"
+
+
+@bubblewrap_only
+async def test_git_pushes_once_the_network_and_its_login_are_approved(
+    make_raven, backend, origin, user
+):
+    host, pushed = origin
+    plant(user / ".gitconfig", "[credential]\nhelper = store")
+    plant(user / ".git-credentials", f"http://me:canary@{host}\n")
+    async with make_raven(ScriptedModel(), settings={"plugins.sandbox.backend": backend}) as raven:
+        Answering(raven, 0, 0, 0)
+        push = partial(raven.call_tool, "exec", command="git push origin main")
+        assert "network" in await push()
+        assert 'add read=["~/.git-credentials"]' in await push(network=True)
+        assert not pushed.exists()
+        said = await push(network=True, read=["~/.git-credentials"])
+    assert "main -> main" in said and "exit code" not in said and "canary" not in said
+    assert pushed.exists()
+
+
+async def test_git_pushes_with_a_lent_secret(make_raven, backend, origin, user):
+    helper = "!f() { echo username=me; echo password=$GIT_TOKEN; }; f"
+    plant(user / ".gitconfig", f'[credential]\nhelper = "{helper}"')
+    plugins = {"sandbox": {"backend": backend}, "secrets": {"env": {"GIT_TOKEN": "canary"}}}
+    async with make_raven(ScriptedModel(), settings={"mode": "full", "plugins": plugins}) as raven:
+        said = await raven.call_tool(
+            "exec", command="git push -u origin main", network=True, secrets=["GIT_TOKEN"]
+        )
+    assert origin[1].exists()
+    assert ('add write=[".git/config"]' in said) == (backend == "bubblewrap")
 
 
 async def test_no_command_outlives_a_killed_raven(backend, workspace, write, tmp_path):

@@ -6,6 +6,7 @@ import os
 import shutil
 import socket
 import subprocess
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -112,14 +113,6 @@ class TestSsh(ExecutorContract):
         async with make_raven(ScriptedModel()) as raven:
             yield raven.service(EXECUTOR)
 
-    async def test_the_machine_keeps_its_own_path_and_home(self, run, sshd):
-        local = {"PATH": "/local/bin", "HOME": "/local/home", "VIRTUAL_ENV": "/local/venv"}
-        code, output = await run("env", environment=local)
-        assert code == 0
-        assert f"HOME={sshd.home}\n" in output
-        assert "=/local/" not in output
-        assert "127.0.0.1" not in output
-
     async def test_a_secret_is_on_no_command_line(self, start, workspace):
         secret = os.urandom(8).hex()
         line = f"touch up; {after('go')}; echo $TOKEN"
@@ -163,6 +156,16 @@ async def test_the_model_uses_a_machine_by_name_and_a_time_out_ends_the_command(
     await until(lambda: not is_held(workspace / "a"))
     assert "Has a GPU" in str(model.requests)
     assert "127.0.0.1" not in str(model.requests)
+
+
+async def test_the_machine_keeps_its_own_path_and_home(configure, make_raven, sshd, monkeypatch):
+    monkeypatch.setenv("PATH", f"/local/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("VIRTUAL_ENV", "/local/venv")
+    async with make_raven(ScriptedModel(), settings={"mode": "full"}) as raven:
+        output = await raven.call_tool("exec", command="env")
+    assert f"HOME={sshd.home}\n" in output
+    assert "=/local/" not in output
+    assert "127.0.0.1" not in output
 
 
 async def test_a_folder_may_start_at_home(run_on_lab, workspace):
@@ -215,3 +218,50 @@ async def test_the_users_ssh_config_cannot_turn_on_forwarding(run_on_lab, write,
         assert await run_on_lab("echo mine", host="alias") == (0, "mine\n")
     assert not (tmp_path / "s").exists()
     assert not (tmp_path / "local").exists()
+
+
+@pytest.fixture
+def agent(sshd, monkeypatch):
+    with tempfile.TemporaryDirectory() as short:  # A socket's path has a small limit.
+        monkeypatch.setenv("SSH_AUTH_SOCK", path := f"{short}/agent")
+        with subprocess.Popen(["ssh-agent", "-D", "-a", path], stdout=subprocess.PIPE) as process:
+            try:
+                process.stdout.readline()
+                subprocess.run(["ssh-add", "-q", sshd.keys / "key"], check=True)
+                yield path
+            finally:
+                process.terminate()
+
+
+@pytest.mark.parametrize("login", ["key", "agent"])
+async def test_git_pushes_from_the_sandbox_with_what_the_hint_names(
+    sshd, make_raven, tmp_path, monkeypatch, request, login
+):
+    (store := tmp_path / "user/.ssh").mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(store.parent))
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    shutil.copy(sshd.keys / "known", store)
+    needed = ["~/.ssh"]
+    if login == "agent":
+        needed.append(request.getfixturevalue("agent"))
+    else:
+        shutil.copy(sshd.keys / "key", store)
+    # OpenSSH takes the home folder from the account, not from HOME.
+    ssh = f"ssh -F none -i {store}/key -oUserKnownHostsFile={store}/known"
+    subprocess.run(
+        f"git init -q --bare {tmp_path}/far; git init -qb main; git config core.sshCommand '{ssh}';"
+        "git -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m a",
+        shell=True,
+        check=True,
+    )
+    # The server's shell greets on stdout, which git cannot bear.
+    (sshd.home / ".bashrc").rename(tmp_path / "rc")
+    request.addfinalizer(lambda: (tmp_path / "rc").rename(sshd.home / ".bashrc"))
+    push = f"git push ssh://127.0.0.1:{sshd.port}{tmp_path}/far main"
+    settings = {"mode": "full", "plugins.sandbox.backend": "bubblewrap"}
+    async with make_raven(ScriptedModel(), settings=settings) as raven:
+        said = await raven.call_tool("exec", command=push, network=True)
+        assert f"add read={json.dumps(needed)}" in said
+        said = await raven.call_tool("exec", command=push, network=True, read=needed)
+    assert "main -> main" in said
+    assert (tmp_path / "far/refs/heads/main").exists()

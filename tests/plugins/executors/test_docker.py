@@ -8,6 +8,7 @@ import re
 import shutil
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +20,7 @@ from support.executor_contract import (
     outlives_a_killed_raven,
     until,
 )
+from support.plugins import Answering
 
 # It records its arguments, and runs the entry point on this machine with a bare environment.
 STAND_IN = """#!{python} -IS
@@ -136,6 +138,39 @@ async def test_places_become_mounts(run, calls, workspace, tmp_path):
     ]
 
 
+async def test_a_path_to_read_asks_and_is_then_mounted(configure, make_raven, calls):
+    data = Path(__file__).resolve().parent  # Readable already, unlike a temp folder.
+    async with make_raven(ScriptedModel()) as raven:
+        person = Answering(raven, 0)
+        await raven.call_tool("exec", command="true", read=[str(data), "."])
+    assert person.questions[0].choices[1].endswith(f" +read:{data}")
+    assert mounts(calls()[0])[str(data)] == "read"
+
+
+async def test_of_this_machines_variables_only_the_named_go_along(
+    configure, make_raven, monkeypatch
+):
+    monkeypatch.setenv("VIRTUAL_ENV", "/local/venv")
+    monkeypatch.setenv("SSH_AUTH_SOCK", "/local/agent")
+    monkeypatch.setenv("https_proxy", "named")
+    settings = {"mode": "full", "plugins.shell.pass_env": ["https_proxy"]}
+    async with make_raven(ScriptedModel(), settings=settings) as raven:
+        printed = await raven.call_tool("exec", command="env", network=True)
+    assert "https_proxy=named\n" in printed
+    assert "=/local/" not in printed
+
+
+async def test_a_program_that_a_command_could_plant_is_not_run(
+    run, configure, workspace, home, monkeypatch
+):
+    (folder := workspace / ".venv/bin").mkdir(parents=True)
+    (folder / "docker").write_text("#!/bin/sh\necho planted >&2")
+    (folder / "docker").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:.venv/bin:{home}")
+    configure("docker")
+    assert await run("echo ran") == (0, "ran\n")
+
+
 async def test_what_is_put_at_a_missing_guarded_path_is_moved_aside(run, workspace):
     _, output = await run("echo new > .zshrc", places={workspace / ".zshrc": "read"})
     [aside] = workspace.iterdir()
@@ -205,6 +240,9 @@ if shutil.which("docker"):
             writer.close()
 
         (odd := workspace / 'a,readonly:b "c"').mkdir()
+        (settings := Path(os.environ["DOCKER_CONFIG"])).mkdir()
+        proxies = dict.fromkeys(("httpProxy", "httpsProxy", "ftpProxy", "allProxy"), "me:hush@x")
+        (settings / "config.json").write_text(json.dumps({"proxies": {"default": proxies}}))
         configure("docker")
         with tempfile.TemporaryDirectory() as short:  # A socket's path has a small limit.
             monkeypatch.setenv("DOCKER_HOST", f"unix://{short}/s")
@@ -219,4 +257,4 @@ if shutil.which("docker"):
         ]
         assert (host["NetworkMode"], host["CapDrop"], host["AutoRemove"]) == ("none", ["ALL"], True)
         assert request["StdinOnce"]  # The shell's input closes when the client goes.
-        assert request["Env"] == ["HOME=/tmp"]
+        assert [each for each in request["Env"] if not each.endswith("=")] == ["HOME=/tmp"]

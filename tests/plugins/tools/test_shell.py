@@ -49,6 +49,7 @@ def survivors(workspace):
         ("kill -9 $$", "[exit code 137]"),
         (r"printf 'caf\xe9 \xff 中'", r"caf\xe9 \xff 中"),
         ("yes | head -1", "y\n"),
+        (r"echo \&", "&\n"),
         ("sleep 60 &", "[What ran behind & has ended with the command; use background instead]"),
     ],
 )
@@ -170,3 +171,19 @@ async def test_a_background_command_ends_when_stopped_or_with_raven(make_raven, 
             assert await raven.call_tool("job", id=1, stop=True) == "[stopped]"
             assert survivors(workspace) == []
     assert survivors(workspace) == []
+
+
+@pytest.mark.parametrize("odd", ["\0", "\ud800"], ids=["NUL", "half a character"])
+async def test_what_is_not_text_is_refused_in_plain_words(run, odd):
+    assert "bytes of text and no NUL" in await run(f"echo {odd}")
+    assert "is not a path" in await run("true", read=[odd])
+
+
+async def test_a_secret_that_is_printed_across_two_polls_is_still_masked(make_raven, workspace):
+    command = "printf 'is %s' ${T:0:9}; until [ -e go ]; do sleep 0.01; done; echo ${T:9}"
+    async with make_raven(settings={**FULL, "plugins.secrets.env.T": "abcdefghijkl"}) as raven:
+        said = await raven.call_tool("exec", command=command, secrets=["T"], background=True)
+        (workspace / "go").touch()
+        said += await raven.call_tool("job", id=1)
+    assert "abc" not in said
+    assert said.endswith("[secret:T]\n[exit code 0]")

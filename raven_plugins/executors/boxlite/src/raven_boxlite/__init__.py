@@ -28,6 +28,7 @@ class Settings(BaseModel):
 class Boxlite:
     # A box takes very few volumes, too few to keep paths inside a folder read-only.
     sandboxed = False
+    elsewhere = True
 
     def __init__(self, settings: Settings, home: Path) -> None:
         self._settings, self._home = settings, home

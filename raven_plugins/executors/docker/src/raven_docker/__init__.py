@@ -12,6 +12,8 @@ from raven_kernel import EXECUTOR, Command, Process, ToolError, hookimpl
 from raven_process import Remote
 
 START_SECONDS = 900  # The first start pulls the image.
+# The engines put these into a container unasked, with any password in them.
+PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy")
 
 provides = [EXECUTOR]
 required = True
@@ -26,18 +28,20 @@ class Settings(BaseModel):
 
 class Docker:
     sandboxed = True
+    elsewhere = True
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
     async def start(self, command: Command) -> Process:
-        if not (program := shutil.which(os.path.expanduser(self._settings.program))):
+        path = Container.search_path(command.access)
+        if not (program := shutil.which(os.path.expanduser(self._settings.program), path=path)):
             raise ToolError(
-                f"The program {self._settings.program} was not found. "
+                f"The program {self._settings.program} was not found outside the workspace. "
                 "Install it, or change [plugins.docker] in the settings."
             )
         mounts = Mounts(command.access)
-        container = Container(os.path.abspath(program), mounts.unmountable)
+        container = Container(os.path.abspath(program), path, mounts.unmountable)
         await container.run(
             *self._limits(command), *mounts.options(), "--entrypoint=sh", self._settings.image
         )
@@ -50,6 +54,8 @@ class Docker:
         return [
             *("--cap-drop=ALL", "--security-opt=no-new-privileges", "--read-only"),
             *(f"--user={os.getuid()}:{os.getgid()}", "--env=HOME=/tmp"),
+            *(f"--env={name}=" for name in (*PROXIES, *map(str.upper, PROXIES))),
+            "--security-opt=label=disable",  # Else SELinux keeps it out of the workspace.
             *(["--userns=keep-id"] if rootless_podman else []),
             *([] if command.access.network else ["--network=none"]),
             f"--pids-limit={settings.processes}",

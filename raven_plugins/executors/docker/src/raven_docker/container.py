@@ -11,15 +11,15 @@ REMOVAL_SECONDS = 10
 
 
 class Container(Client):
-    def __init__(self, program: str, unmountable: Iterable[str]) -> None:
+    def __init__(self, program: str, path: str, unmountable: Iterable[str]) -> None:
         super().__init__()
-        self._program = program
+        self._program, self._environment = program, os.environ | {"PATH": path}
         self._name = f"raven-{os.urandom(8).hex()}"
         self._links = {path: _link_target(path) for path in unmountable}
 
     async def run(self, *arguments: str) -> None:
         life = ("--rm", "--interactive", "--init", "--log-driver=none", f"--name={self._name}")
-        await self.open([self._program, "run", *life, *arguments], os.environ)
+        await self.open([self._program, "run", *life, *arguments], self._environment)
 
     async def close(self) -> str:
         await super().close()
@@ -33,7 +33,7 @@ class Container(Client):
 
     async def _remove(self) -> None:
         remover = Client()
-        await remover.open([self._program, "rm", "--force", self._name], os.environ)
+        await remover.open([self._program, "rm", "--force", self._name], self._environment)
         with suppress(TimeoutError):
             async with asyncio.timeout(REMOVAL_SECONDS):
                 while await remover.receive():

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import cast
 
+from raven_kernel import Access
 from raven_process.child import GRACE_SECONDS
 
 CHUNK_BYTES = 65536
@@ -29,6 +30,15 @@ class Client(asyncio.SubprocessProtocol):
         """The end of the program's own stderr, less control characters."""
         lines = self._errors.decode(errors="replace").splitlines()
         return " ".join("".join(filter(str.isprintable, line)) for line in lines).strip()
+
+    @staticmethod
+    def search_path(access: Access) -> str:
+        """PATH, less the folders where a command could plant a program, such as a `.venv/bin`."""
+        return os.pathsep.join(
+            folder
+            for folder in filter(os.path.isabs, os.get_exec_path())
+            if "write" not in {access.level(folder), access.level(os.path.realpath(folder))}
+        )
 
     async def open(self, program: Sequence[str], environment: Mapping[str, str]) -> None:
         self._transport, _ = await asyncio.get_running_loop().subprocess_exec(

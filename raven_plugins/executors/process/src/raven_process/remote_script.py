@@ -4,19 +4,10 @@ The script arrives on standard input, so that no value is on a command line. Tha
 the lifeline: when it closes, the script ends all that the command started.
 """
 
-import re
 from collections.abc import Mapping
 from shlex import quote
 
 from raven_kernel import ToolError
-
-# These describe this machine's files, accounts and network, and would mislead another.
-LOCAL = (
-    r"PATH|HOME|USER|LOGNAME|SHELL|TMPDIR|LANG|LANGUAGE|LC_\w+|XDG_\w+|SSH_AUTH_SOCK"
-    r"|(HTTPS?|ALL|NO)_PROXY|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
-    r"|VIRTUAL_ENV|CONDA_PREFIX|PYENV_(ROOT|VERSION)|NVM_DIR|(PYTHON|NODE_|GO)PATH|GOROOT"
-    r"|(JAVA|CARGO|RUSTUP|GEM|ANDROID)_HOME|LD_LIBRARY_PATH|PKG_CONFIG_PATH"
-)
 
 # The outer braces keep a script that was cut short from running. RAVEN_COMMAND finds the
 # processes that left the group.
@@ -61,8 +52,7 @@ def script(name: str, line: str, folder: str, environment: Mapping[str, str]) ->
     for variable, value in environment.items():
         if not (variable.isascii() and variable.isidentifier()):
             raise ToolError(f"A shell cannot hold the variable {variable!r}. Do not pass it.")
-        if not re.fullmatch(LOCAL, variable, re.IGNORECASE):
-            variables.append(f"{variable}={quote(value)}")
+        variables.append(f"{variable}={quote(value)}")
     text = SCRIPT.format(
         name=name, line=quote(line), folder=quote(folder), variables=" ".join(variables)
     )

@@ -9,6 +9,7 @@ __all__ = ["Settings"]
 
 provides = [MACHINES]
 provides_default = [EXECUTOR]
+uses = ["places"]
 yields_to = ["sandbox", "direct"]
 
 
@@ -24,5 +25,7 @@ class Undecided:
 @hookimpl
 async def register_services(raven: Raven, settings: Settings) -> dict[object, object]:
     machines = {name: Machine(name, each, raven) for name, each in settings.machines.items()}
+    if (places := raven.plugins.get("places")) and places.settings:
+        places.settings.hidden += [file for m in machines.values() for file in m.private_files()]
     names = [settings.default] if settings.default else list(machines)
     return {MACHINES: machines, EXECUTOR: machines[names[0]] if len(names) == 1 else Undecided()}

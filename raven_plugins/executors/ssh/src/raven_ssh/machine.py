@@ -28,7 +28,7 @@ OPTIONS = {
     "LogLevel": "ERROR",
 }
 # The client gets no more, because SendEnv could pass it on.
-CLIENT_VARIABLES = ("PATH", "HOME", "USER", "SHELL", "TMPDIR", "SSH_AUTH_SOCK", "KRB5CCNAME")
+CLIENT_VARIABLES = ("HOME", "USER", "SHELL", "TMPDIR", "SSH_AUTH_SOCK", "KRB5CCNAME")
 # The client's own words hold addresses and paths, so the model gets these in their place.
 CAUSES = {
     "Host key verification failed": "its host key is unknown or has changed",
@@ -41,21 +41,36 @@ CAUSES = {
 
 class Machine:
     sandboxed = False
+    elsewhere = True
 
     def __init__(self, name: str, settings: MachineSettings, raven: Raven) -> None:
         self.description = settings.description
         self._name, self._settings, self._raven = name, settings, raven
 
     async def start(self, command: Command) -> Process:
-        if not (program := shutil.which("ssh")):
+        path = Connection.search_path(command.access)
+        if not (program := shutil.which("ssh", path=path)):
             raise ToolError("The program ssh was not found. Install the OpenSSH client.")
         connection = Connection(self._name, self._raven)
         environment = {name: os.environ[name] for name in CLIENT_VARIABLES if name in os.environ}
-        await connection.open([program, *self._arguments(), "exec sh"], environment)
+        await connection.open(
+            [program, *self._arguments(), "exec sh"], environment | {"PATH": path}
+        )
         # A login starts in the home folder.
         first, slash, rest = self._settings.folder.partition("/")
         folder = f"./{rest}" if first == "~" else first + slash + rest
         return await Remote.start(connection, command, folder, seconds=LOGIN_SECONDS)
+
+    def private_files(self) -> list[str]:
+        """Its key, and the files that hold its address, unless they are hidden already."""
+        settings, hidden = self._settings, (self._raven.home, Path.home() / ".ssh")
+        named = filter(None, (settings.key, settings.known_hosts, settings.config))
+        files = (Path(self._locate(path)).resolve() for path in named)
+        return [
+            str(file)
+            for file in files
+            if file.is_file() and not any(file.is_relative_to(each.resolve()) for each in hidden)
+        ]
 
     def _arguments(self) -> list[str]:
         settings, options = self._settings, dict(OPTIONS)

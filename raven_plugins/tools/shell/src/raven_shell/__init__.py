@@ -22,7 +22,7 @@ from raven_kernel import (
 from raven_process import MACHINES
 from raven_secrets import SECRETS
 from raven_shell.jobs import Jobs, finish
-from raven_shell.order import Order
+from raven_shell.order import Order, main_machine
 
 MAX_SECONDS = 3600
 POLL_SECONDS = 10
@@ -94,6 +94,10 @@ def _with_choices(built: Tool, raven: Raven) -> Tool:
         about = "; ".join(["run it there instead", *(n for n in notes if not n.endswith(": "))])
         properties["machine"] = {"type": "string", "enum": sorted(machines), "description": about}
     description = " ".join(built.description.split())
+    if machine := main_machine(raven):
+        description = f"Run a shell command on the machine {machine}, which has its own files."
+        for name in ("network", "read", "write"):
+            del properties[name]
     return replace(
         built, description=description, parameters=built.parameters | {"properties": properties}
     )

@@ -5,8 +5,9 @@ import re
 from collections.abc import Collection
 from functools import cache
 
-HARMLESS = (
-    r"PATH|HOME|USER|LOGNAME|SHELL|TMPDIR|TZ|LANG|LANGUAGE|LC_(ALL|COLLATE|CTYPE|MESSAGES|MONETARY|NUMERIC|TIME)"
+# These describe this machine, so they would mislead another system.
+LOCAL = (
+    r"PATH|HOME|USER|LOGNAME|SHELL|TMPDIR|LANG|LANGUAGE|LC_(ALL|COLLATE|CTYPE|MESSAGES|MONETARY|NUMERIC|TIME)"
     r"|XDG_\w+_(HOME|DIRS?)"
     r"|(HTTPS?|ALL|NO)_PROXY|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
     r"|VIRTUAL_ENV|CONDA_PREFIX|PYENV_(ROOT|VERSION)|PYTHONPATH|NVM_DIR|NODE_PATH"
@@ -16,16 +17,17 @@ HARMLESS = (
 UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
 
 
-def command_environment(named: Collection[str]) -> dict[str, str]:
+def command_environment(named: Collection[str], *, elsewhere: bool) -> dict[str, str]:
     """`named` are the variables that the user has chosen to pass as well."""
-    harmless = {
-        name: os.environ[name]
-        for name in filter(_is_harmless, os.environ)
+    local = (
+        name
+        for name in filter(_is_local, () if elsewhere else os.environ)
         if not (name.upper().endswith("_PROXY") and "@" in os.environ[name])  # a password
-    }
-    return harmless | UNATTENDED | {name: os.environ[name] for name in named if name in os.environ}
+    )
+    names = (*local, "TZ", *named)
+    return UNATTENDED | {name: os.environ[name] for name in names if name in os.environ}
 
 
 @cache
-def _is_harmless(name: str) -> bool:
-    return bool(re.fullmatch(HARMLESS, name, re.IGNORECASE))
+def _is_local(name: str) -> bool:
+    return bool(re.fullmatch(LOCAL, name, re.IGNORECASE))

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 from raven_kernel import Process, ToolError, ToolResult
@@ -32,10 +32,19 @@ async def finish(process: Process, order: Order, seconds: float | None) -> ToolR
 
 @dataclass
 class Job:
-    session: str
+    order: Order
     process: Process
     outcome: asyncio.Task[ToolResult]
     began: float = field(default_factory=time.monotonic)
+    held: str = ""
+
+    def take_output(self) -> str:
+        """What may be the start of a secret waits for the rest: only a whole one is masked."""
+        text = self.held + self.process.take_output()
+        secrets = self.order.lent.values()
+        starts = (value[: size + 1] for value in secrets for size in range(len(value)))
+        self.held = max(filter(text.endswith, starts), key=len, default="")
+        return text.removesuffix(self.held)
 
 
 class Jobs:
@@ -54,25 +63,26 @@ class Jobs:
         for number in ended[:-MAX_UNREAD]:
             del self._jobs[number]
         process, session = await order.start(pass_env), order.turn.request.session
-        job = Job(session, process, asyncio.create_task(finish(process, order, seconds)))
+        job = Job(order, process, asyncio.create_task(finish(process, order, seconds)))
         self._jobs[number := next(self._numbers)] = job
         return await self.check(session, number, False, FIRST_LOOK_SECONDS)
 
     async def check(self, session: str, number: int, stop: bool, seconds: float) -> ToolResult:
         """Waits a while for it to end, so that polling does not burn steps."""
-        if (job := self._jobs.get(number)) is None or job.session != session:
+        if (job := self._jobs.get(number)) is None or job.order.turn.request.session != session:
             raise ToolError(f"There is no job {number}. A job ends when Raven does.")
         if stop and not job.outcome.done():
             await _stop(job)
             self._jobs.pop(number, None)
-            return _noted(job.process.take_output(), "stopped")
+            return _noted(job.take_output(), "stopped")
         await asyncio.wait([job.outcome], timeout=seconds)
         if not job.outcome.done():
             age = time.monotonic() - job.began
-            return _noted(job.process.take_output(), f"job {number} is running, for {age:.0f} s")
+            return _noted(job.take_output(), f"job {number} is running, for {age:.0f} s")
         self._jobs.pop(number, None)
         result = job.outcome.result()
-        return _noted(result.text, "exit code 0") if result.status == "ok" else result
+        text = job.held + result.text
+        return _noted(text, "exit code 0") if result.status == "ok" else replace(result, text=text)
 
     async def close(self) -> None:
         await asyncio.gather(*map(_stop, self._jobs.values()))
