@@ -179,6 +179,19 @@ async def test_what_is_put_at_a_missing_guarded_path_is_moved_aside(run, workspa
     assert str(aside) in output
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["mkdir -p .git/hooks; touch .git/hooks/a", "ln -s ../other .git", "echo gitdir: x > .git"],
+)
+async def test_a_new_repository_is_left_with_no_hooks(run, workspace, tmp_path, calls, line):
+    (other := tmp_path / "other/hooks").mkdir(parents=True)
+    _, output = await run(line, places={workspace / ".git/hooks": "read"})
+    assert "is protected" in output
+    assert not (workspace / ".git/hooks").exists() and not (workspace / ".git").is_file()
+    assert other.exists()
+    assert list(mounts(calls()[0])) == [str(workspace)]
+
+
 @pytest.mark.parametrize("line", ["true", "rm .zshrc", "rm .zshrc; touch .zshrc"])
 async def test_a_guarded_link_is_put_back(run, workspace, line):
     (workspace / ".zshrc").symlink_to("elsewhere")

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 from raven_process import Client
 
@@ -44,6 +45,11 @@ class Container(Client):
         """No mount can guard a link or a missing path, so what was put there is moved aside."""
         target, note = self._links[path], ""
         with suppress(OSError):
+            for folder in reversed(Path(path).parents):
+                # git follows a `.git` file as it does a link.
+                if folder.is_symlink() or (folder.name == ".git" and folder.is_file()):
+                    path, target = str(folder), None
+                    break
             if os.path.lexists(path) and (target is None or _link_target(path) != target):
                 os.rename(path, aside := f"{path}.{self._name}")
                 note = f"\n[{path} is protected. What was put there is now {aside}]"

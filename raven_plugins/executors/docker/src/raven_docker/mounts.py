@@ -27,9 +27,10 @@ class Mounts:
                 if (level, around, in_system) != ("read", "none", True):
                     self._pin_parents(path)
                     self._levels[path] = level
-            elif around == "write" and os.path.isdir(os.path.dirname(path)):
+            elif around == "write":
                 self._pin_parents(path)
-                self.unmountable.append(path)
+                folder, name = os.path.split(path)
+                self.unmountable.append(os.path.join(os.path.realpath(folder), name))
 
     def options(self) -> list[str]:
         mounts = [f"--mount={_csv(self._fields(path))}" for path in sorted(self._levels)]
@@ -40,7 +41,7 @@ class Mounts:
         for parent in map(str, PurePath(path).parents):
             if Access(self._levels).level(parent) != "write" or parent in self._levels:
                 return
-            if not os.path.islink(parent):
+            if os.path.isdir(parent) and not os.path.islink(parent):
                 self._levels[parent] = "write"
 
     def _fields(self, path: str) -> list[str]:
