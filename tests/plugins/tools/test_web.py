@@ -13,6 +13,7 @@ from PIL import Image
 from raven_kernel import ConfigError, Rights, ToolError
 from raven_kernel.testing import ScriptedModel, call, say
 from raven_web import Address, kind_of
+from support.plugins import hooks
 from support.web import Resolver, Site, make_certificate, web_options
 
 PROSE = "Ravens remember the faces of people who have cheated them, for two years or more. " * 4
@@ -202,6 +203,17 @@ async def test_a_deny_rule_holds_however_the_address_is_spelt(site, fetch, rest)
     deny = {"plugins.permissions.deny": ["web_fetch(other.test)"]}
     assert "forbids" in await fetch(f"other.test:{site.port}{rest}", settings=deny)
     assert site.connections == 0
+
+
+async def test_the_gates_see_each_address_once(site, make_raven):
+    urls, seen = [site.redirect("/", "/end"), site.text("/end", "x")], []
+
+    async def check_tool_call(call):
+        seen.append(call.arguments["url"])
+
+    async with make_raven(ScriptedModel(), hooks(check_tool_call), **web_options()) as raven:
+        await raven.call_tool("web_fetch", url=urls[0])
+    assert seen == urls
 
 
 async def test_a_deny_rule_holds_on_a_redirect_in_every_mode(site, make_raven):

@@ -21,6 +21,8 @@ ACCEPT = "text/markdown, text/html;q=0.9, */*;q=0.8"
 
 async def fetch(url: str, offset: int, settings: Settings, turn: Turn) -> ToolResult:
     hops = [Address.parse(url.partition("#")[0])]
+    if not url.startswith(f"{hops[0].scheme}://{hops[0].authority}"):
+        await _pass_gates(hops[0], turn)  # they may have read another host in the model's spelling
     try:
         async with within(settings.timeout_seconds, "The fetch"):
             response, body = await _follow(hops, settings.max_bytes, turn)
@@ -43,9 +45,6 @@ async def fetch(url: str, offset: int, settings: Settings, turn: Turn) -> ToolRe
 
 async def _follow(hops: list[Address], limit: int, turn: Turn) -> tuple[httpx2.Response, bytes]:
     for _ in range(MAX_REDIRECTS + 1):
-        # The first too, since the gates saw it only in the model's spelling.
-        if refusal := await hop_refusal("web_fetch", hops[-1], turn):
-            raise ToolError(f"The address is denied: {refusal}")
         async with _get(hops[-1], turn) as response:
             if response.is_success:
                 return response, await read_body(response, limit)
@@ -58,7 +57,13 @@ async def _follow(hops: list[Address], limit: int, turn: Turn) -> tuple[httpx2.R
             hops.append(Address.parse(location.partition("#")[0]))
         except (ToolError, ValueError):
             raise ToolError("The site redirected to no valid http or https address.") from None
+        await _pass_gates(hops[-1], turn)
     raise ToolError(f"The site redirected more than {MAX_REDIRECTS} times.")
+
+
+async def _pass_gates(address: Address, turn: Turn) -> None:
+    if refusal := await hop_refusal("web_fetch", address, turn):
+        raise ToolError(f"The address is denied: {refusal}")
 
 
 @asynccontextmanager
