@@ -43,6 +43,8 @@ def imports(folder):
 def test_a_member_imports_only_public_names_of_what_it_declares(folder):
     (own,) = (path.parent.name for path in folder.glob("src/*/py.typed"))
     declared = set(map(normal, project(folder)["dependencies"]))
+    for extra in project(folder).get("optional-dependencies", {}).values():
+        declared |= set(map(normal, extra))
     for name, brought in BROUGHT.items():
         declared |= brought if name in declared else set()
     for module, names in imports(folder):

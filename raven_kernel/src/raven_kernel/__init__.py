@@ -2,10 +2,27 @@
 
 from raven_kernel.app import Raven
 from raven_kernel.arguments import parse_call
-from raven_kernel.config import default_home
+from raven_kernel.commands import (
+    config_option,
+    json_option,
+    print_json,
+    print_table,
+    raven_options,
+    with_raven,
+)
+from raven_kernel.compatibility import KERNEL_API
+from raven_kernel.config import Config, default_home, split_key
 from raven_kernel.decisions import Ask, Decision, Deny
-from raven_kernel.delivery import Outlet, StreamingOutlet
-from raven_kernel.errors import ConfigError, ErrorKind, ModelError, RavenError, ToolError, suggest
+from raven_kernel.delivery import Channel, Incoming, Outlet, StreamingOutlet
+from raven_kernel.errors import (
+    ConfigError,
+    ErrorKind,
+    ModelError,
+    RavenError,
+    ToolError,
+    explain,
+    suggest,
+)
 from raven_kernel.events import (
     Event,
     MessageAdded,
@@ -13,16 +30,23 @@ from raven_kernel.events import (
     ModelStarted,
     Notice,
     ReasoningDelta,
+    SessionDeleted,
     TextDelta,
     ToolFinished,
+    ToolProgress,
     ToolStarted,
     TurnEnded,
     TurnStarted,
 )
 from raven_kernel.execution import Access, Command, Executor, Level, Process
+from raven_kernel.findings import Finding
 from raven_kernel.hookspecs import hookimpl, hookspec
-from raven_kernel.messages import Image, Json, Message, ToolCall, ToolResult, Usage
-from raven_kernel.private import make_private_folder, open_private
+from raven_kernel.language import phrase, tr
+from raven_kernel.log import log_file
+from raven_kernel.messages import File, Image, Json, Message, ToolCall, ToolResult, Usage
+from raven_kernel.plugins import Plugin, installed
+from raven_kernel.private import make_private_folder, open_private, write_private
+from raven_kernel.progress import Progress
 from raven_kernel.providers import Emit, ModelRequest, ModelResponse, Provider
 from raven_kernel.services import (
     APPROVER,
@@ -34,10 +58,18 @@ from raven_kernel.services import (
     Clock,
     Service,
 )
-from raven_kernel.session import CallStarted, Record, RolledBack, Session, SessionInfo, SessionStore
+from raven_kernel.session import (
+    CallStarted,
+    Record,
+    RolledBack,
+    Session,
+    SessionInfo,
+    SessionStore,
+    check_session_name,
+)
 from raven_kernel.settings import Model
 from raven_kernel.slash import SlashCommand
-from raven_kernel.text import shorten, well_formed
+from raven_kernel.text import estimate_tokens, shorten, visible, well_formed
 from raven_kernel.threads import in_thread
 from raven_kernel.tools import Tool, tool
 from raven_kernel.turns import Actor, Busy, Mode, Origin, Reply, Rights, Turn, TurnRequest
@@ -46,6 +78,7 @@ __all__ = [
     "APPROVER",
     "CLOCK",
     "EXECUTOR",
+    "KERNEL_API",
     "SESSIONS",
     "Access",
     "Actor",
@@ -54,8 +87,10 @@ __all__ = [
     "Ask",
     "Busy",
     "CallStarted",
+    "Channel",
     "Clock",
     "Command",
+    "Config",
     "ConfigError",
     "Decision",
     "Deny",
@@ -63,7 +98,10 @@ __all__ = [
     "ErrorKind",
     "Event",
     "Executor",
+    "File",
+    "Finding",
     "Image",
+    "Incoming",
     "Json",
     "Level",
     "Message",
@@ -78,7 +116,9 @@ __all__ = [
     "Notice",
     "Origin",
     "Outlet",
+    "Plugin",
     "Process",
+    "Progress",
     "Provider",
     "Raven",
     "RavenError",
@@ -89,6 +129,7 @@ __all__ = [
     "RolledBack",
     "Service",
     "Session",
+    "SessionDeleted",
     "SessionInfo",
     "SessionStore",
     "SlashCommand",
@@ -98,6 +139,7 @@ __all__ = [
     "ToolCall",
     "ToolError",
     "ToolFinished",
+    "ToolProgress",
     "ToolResult",
     "ToolStarted",
     "Turn",
@@ -105,15 +147,31 @@ __all__ = [
     "TurnRequest",
     "TurnStarted",
     "Usage",
+    "check_session_name",
+    "config_option",
     "default_home",
+    "estimate_tokens",
+    "explain",
     "hookimpl",
     "hookspec",
     "in_thread",
+    "installed",
+    "json_option",
+    "log_file",
     "make_private_folder",
     "open_private",
     "parse_call",
+    "phrase",
+    "print_json",
+    "print_table",
+    "raven_options",
     "shorten",
+    "split_key",
     "suggest",
     "tool",
+    "tr",
+    "visible",
     "well_formed",
+    "with_raven",
+    "write_private",
 ]

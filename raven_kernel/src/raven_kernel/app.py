@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import shutil
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AsyncExitStack, suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -12,25 +14,35 @@ from raven_kernel import runner, slash
 from raven_kernel.config import Config, default_home
 from raven_kernel.delivery import Delivery
 from raven_kernel.errors import ConfigError, RavenError, explain
-from raven_kernel.events import Event, Notice, ReasoningDelta, TextDelta
+from raven_kernel.events import Event, Notice, ReasoningDelta, SessionDeleted, TextDelta
 from raven_kernel.hooks import Hooks
 from raven_kernel.host import Host
+from raven_kernel.language import LANGUAGE
 from raven_kernel.log import log_warning
 from raven_kernel.messages import ToolCall
 from raven_kernel.models import Models
 from raven_kernel.providers import Provider
 from raven_kernel.registry import Registry
 from raven_kernel.services import CLOCK, SESSIONS, Clock, Service
-from raven_kernel.session import MemoryStore
+from raven_kernel.session import MemoryStore, check_session_name
 from raven_kernel.spine import Spine
 from raven_kernel.text import well_formed
-from raven_kernel.turns import Control, Origin, Reply, Rights, Turn, TurnRequest, new_id
+from raven_kernel.threads import in_thread
+from raven_kernel.turns import (
+    Control,
+    Origin,
+    Reply,
+    Rights,
+    Turn,
+    TurnRequest,
+    new_id,
+    output_folder,
+)
 
 T = TypeVar("T")
 StrPath = str | os.PathLike[str]
 Listener = Callable[[Event, Turn | None], None]
 
-MAX_SESSION_NAME = 500
 MAX_MESSAGE_CHARACTERS = 20_000_000
 _reporting = ContextVar("reporting", default=False)
 
@@ -41,6 +53,8 @@ class Raven:
     plugins    names, files or objects, added to the configured set
     without    plugins to drop
     only       run with just these, plus the required ones and what a turn needs
+    profile    a `[profiles.NAME]` table, which the three above outrank
+    safe_mode  load only what ships with Raven, and the objects in `plugins`
     model      `PROVIDER/MODEL`, or a provider object
     settings   dotted keys that outrank the environment and the file
     services   objects that outrank the plugins' own, such as an approver
@@ -53,6 +67,8 @@ class Raven:
         plugins: Iterable[object] = (),
         without: Collection[str] = (),
         only: Collection[str] | None = None,
+        profile: str | None = None,
+        safe_mode: bool = False,
         workspace: StrPath | None = None,
         model: str | Provider | None = None,
         settings: Mapping[str, Any] | None = None,
@@ -68,9 +84,9 @@ class Raven:
             self.models.providers[model.name] = model
             model = model.default_model() or f"{model.name}/default"
         overrides = {**(settings or {}), **({"model": model} if model else {})}
-        self.config = Config(
-            self.home, Path(os.path.expanduser(config)) if config else None, overrides
-        )
+        file = Path(os.path.expanduser(config)) if config else None
+        self.config = Config(self.home, file, overrides, profile)
+        self.safe_mode = safe_mode
         self.settings = self.config.settings
         limits = self.settings.limits
 
@@ -89,6 +105,7 @@ class Raven:
         self._holds_stream = False
 
     async def __aenter__(self) -> Self:
+        LANGUAGE.set(self.settings.language)
         async with AsyncExitStack() as stack:
             await self._host.start(stack)
             self._stack = stack.pop_all()
@@ -120,10 +137,7 @@ class Raven:
     def submit(self, request: TurnRequest) -> asyncio.Task[Reply]:
         """The one way in, for every origin. Await the task for the reply, or cancel it."""
         self._require_running()
-        if not (0 < len(request.session) <= MAX_SESSION_NAME and request.session.isprintable()):
-            raise ConfigError(
-                f"A session's name must be 1 to {MAX_SESSION_NAME} printable characters."
-            )
+        check_session_name(request.session)
         if len(request.text) > MAX_MESSAGE_CHARACTERS:
             raise ConfigError(f"A message may hold {MAX_MESSAGE_CHARACTERS:,} characters at most.")
         if not (request.text.strip() or request.images):
@@ -136,6 +150,13 @@ class Raven:
     async def stop(self, session: str) -> bool:
         """Cancel the session's running turn. False if there is none."""
         return await self.spine.stop(session)
+
+    async def delete_session(self, name: str) -> bool:
+        """Delete a session, and what plugins keep about it. False if there is none."""
+        if deleted := await self.service(SESSIONS).delete(name):
+            await in_thread(shutil.rmtree, output_folder(self.home, name), ignore_errors=True)
+            await self.emit(SessionDeleted(name))
+        return deleted
 
     async def call_tool(self, name: str, /, **arguments: Any) -> str:
         """Run a tool as a model would, gates included, and return the text that it would see."""
@@ -187,11 +208,15 @@ class Raven:
                 _reporting.reset(token)
 
     async def _dispatch(self, request: TurnRequest) -> Reply:
+        LANGUAGE.set(self.settings.language)
         if request.origin == Origin.USER and request.text.startswith("/"):
             name, *argument = request.text.split(maxsplit=1)
             command = self.slash_commands.get(name[1:])
             if command and (command.takes_text or not argument):
-                return await runner.run_command(command, "".join(argument), Turn(self, request))
+                outcome = await runner.run_command(command, "".join(argument), Turn(self, request))
+                if isinstance(outcome, Reply):
+                    return outcome
+                request = replace(request, text=well_formed(outcome))
         try:
             reply = await self.hooks.first("dispatch_turn", Reply, request=request, raven=self)
             return reply or await self.spine.dispatch(request)

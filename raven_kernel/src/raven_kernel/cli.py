@@ -1,57 +1,88 @@
 """The root command. Subcommands come from `raven.commands`, each imported when it is called."""
 
-import asyncio
 import atexit
 import gc
-import json
+import inspect
 import sys
-from contextlib import redirect_stdout
 from typing import Any
 
 import click
 
-from raven_kernel.app import Raven
+from raven_kernel.config import stated_language
 from raven_kernel.errors import ConfigError, RavenError, explain, suggest
+from raven_kernel.language import KERNEL, LANGUAGE, catalogue, tr
 from raven_kernel.plugins import installed
+from raven_kernel.text import visible
 
 
 class Root(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        LANGUAGE.set(language := stated_language())
+        if language != "en":
+            _translate_click(language)
+            _translate_help(self, KERNEL)
+        return super().main(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted({*self.commands, *installed().select(group="raven.commands").names})
+        return sorted(installed().select(group="raven.commands").names)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         for entry in installed().select(group="raven.commands", name=cmd_name):
             try:
-                command: click.Command = entry.load()
-            except Exception as error:
+                command = entry.load()
+                if not isinstance(command, click.Command):
+                    raise RavenError(tr("{entry} is not a click command.", entry=entry.value))
+            except (Exception, SystemExit) as error:
                 return _broken(cmd_name, error)
+            if LANGUAGE.get() != "en":
+                _translate_help(command, entry.module.partition(".")[0])
             return command
-        return self.commands.get(cmd_name)
+        return None
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         known = self.list_commands(ctx)
         if args[0] not in known and not ctx.resilient_parsing:
-            ctx.fail(f"No installed plugin has the command {args[0]!r}. {suggest(args[0], known)}")
+            text = tr("No installed plugin has the command {name!r}.", name=args[0])
+            ctx.fail(f"{text} {suggest(args[0], known)}")
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except RavenError as error:
-            click.echo(f"Error: {error}", err=True)
+            click.echo(visible(tr("Error: {message}", message=error)), err=True)
             ctx.exit(2 if isinstance(error, ConfigError) else 1)
         except KeyboardInterrupt:
             ctx.exit(130)
 
 
-def _broken(name: str, error: Exception) -> click.Command:
+def _broken(name: str, error: BaseException) -> click.Command:
     """A broken command must not take `raven --help` down with it."""
 
     def fail(**_: object) -> None:
-        raise RavenError(f"The command {name} failed to load: {explain(error)}")
+        raise RavenError(
+            tr("The command {name} failed to load: {why}", name=name, why=explain(error))
+        )
 
     lenient = {"ignore_unknown_options": True, "allow_extra_args": True}
-    return click.Command(name, lenient, fail, help="(failed to load)")
+    return click.Command(name, lenient, fail, help=tr("(failed to load)"))
+
+
+def _translate_click(language: str) -> None:
+    """click's own words go through gettext's one global domain, which takes only compiled files."""
+    for name, module in sys.modules.items():
+        if name.startswith("click.") and hasattr(module, "_"):
+            vars(module)["_"] = catalogue(KERNEL, language).gettext
+
+
+def _translate_help(command: click.Command, package: str) -> None:
+    translate = catalogue(package, LANGUAGE.get()).gettext
+    described: list[Any] = [command, *command.params]
+    for each in described:
+        if text := getattr(each, "help", None):
+            each.help = translate(inspect.cleandoc(text))
+    for subcommand in getattr(command, "commands", {}).values():
+        _translate_help(subcommand, package)
 
 
 @click.group(cls=Root, context_settings={"help_option_names": ["-h", "--help"]})
@@ -63,38 +94,3 @@ def main() -> None:
     gc.freeze()
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-
-
-@main.group()
-def plugins() -> None:
-    """See the installed plugins."""
-
-
-@plugins.command("list")
-@click.option(
-    "-p", "--plugin", "extra", multiple=True, metavar="NAME_OR_FILE.py", help="Add a plugin."
-)
-@click.option("--config", type=click.Path(), help="Use another settings file.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def list_plugins(extra: tuple[str, ...], config: str | None, as_json: bool) -> None:
-    """Start the configured plugins, and say how each one fared."""
-
-    async def start() -> Raven:
-        async with Raven(plugins=extra, config=config) as raven:
-            return raven
-
-    with redirect_stdout(sys.stderr):
-        found = sorted(asyncio.run(start()).plugins.values(), key=lambda plugin: plugin.name)
-    if as_json:
-        rows = [
-            {
-                "name": each.name,
-                "state": each.state,
-                **({"error": each.error} if each.error else {}),
-            }
-            for each in found
-        ]
-        click.echo(json.dumps(rows, indent=2))
-        return
-    for each in found:
-        click.echo(f"{each.name:16} {each.state:7} {each.error or ''}".rstrip())

@@ -1,114 +1,181 @@
-"""Gathers settings from the file, the environment and the options. It never writes."""
+"""Gathers settings from the file, the environment, a profile and the options. It never writes."""
 
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from raven_kernel.errors import ConfigError
+from raven_kernel.errors import ConfigError, suggest
+from raven_kernel.language import LANGUAGE, Language, tr
 from raven_kernel.messages import Json
-from raven_kernel.settings import Settings, Switches
+from raven_kernel.settings import Profile, Settings, Switches
 from raven_kernel.validation import KeyPath, M, Untyped, validate
 
 MAX_FILE_BYTES = 1_000_000
-VARIABLES = {"RAVEN_MODEL": "model", "RAVEN_BASE_URL": "base_url", "RAVEN_API_KEY": "api_key"}
+VARIABLES = {
+    "RAVEN_MODEL": "model",
+    "RAVEN_BASE_URL": "base_url",
+    "RAVEN_API_KEY": "api_key",
+    "RAVEN_LANGUAGE": "language",
+}
 SWITCHES = tuple(Switches.model_fields)
+Layer = Mapping[tuple[str, ...], tuple[str, Any]]
 
 
 def default_home() -> Path:
     return Path(os.path.expanduser(os.environ.get("RAVEN_HOME") or "~/.raven")).resolve()
 
 
-class Config:
-    """`overrides` maps dotted keys to values, and outranks the environment and the file."""
+def stated_language() -> str:
+    """For what is said before any Raven has read its settings."""
+    stated = os.environ.get("RAVEN_LANGUAGE")
+    with suppress(ConfigError):
+        stated = stated or _parse(file := default_home() / "config.toml", _read(file)).get(
+            "language"
+        )
+    return _language(stated)
 
-    def __init__(self, home: Path, file: Path | None, overrides: Mapping[str, Any]) -> None:
+
+class Config:
+    """`overrides` maps dotted keys to values, and outranks all else.
+
+    `content` stands in for the file's, to try an edit before it is saved. `tree` is the layers as
+    one table, with each `${VARIABLE}` as it was written.
+    """
+
+    def __init__(
+        self,
+        home: Path,
+        file: Path | None = None,
+        overrides: Mapping[str, Any] | None = None,
+        profile: str | None = None,
+        content: bytes | None = None,
+    ) -> None:
         self.file = file or home / "config.toml"
-        self._tree = _read(self.file) if file or os.path.lexists(self.file) else {}
+        if content is None:
+            content = _read(self.file) if file or os.path.lexists(self.file) else b""
+        self.tree = _parse(self.file, content)
         self._sources: dict[KeyPath, str] = {}
+        named = {name: key for name, key in VARIABLES.items() if os.environ.get(name)}
+        self._override({(key,): (name, Untyped(os.environ[name])) for name, key in named.items()})
+        self.profile = Profile.model_construct() if profile is None else self._choose(profile)
         self._override(
             {
-                key: (name, os.environ[name])
-                for name, key in VARIABLES.items()
-                if os.environ.get(name)
+                split_key(key): ("options", Untyped(value) if isinstance(value, str) else value)
+                for key, value in (overrides or {}).items()
             }
         )
-        self._override({key: ("options", value) for key, value in overrides.items()})
-
-        # A plugin's table waits for its plugin: one that is off may name an unset variable.
-        tables = self._tree.get("plugins", {})
-        if isinstance(tables, dict):
-            shapes: Json = {name: {} if isinstance(t, dict) else t for name, t in tables.items()}
-            self._tables: dict[str, Json] = tables
-            self._tree["plugins"] = shapes
-        self.settings = validate(Settings, self._tree, self.locate)
+        LANGUAGE.set(_language(self.tree.get("language")))
+        # These tables wait until they are used: one that is not may name an unset variable.
+        shapes: Json = {
+            key: {name: {} if isinstance(each, dict) else each for name, each in tables.items()}
+            for key in ("plugins", "profiles")
+            if isinstance(tables := self.tree.get(key), dict)
+        }
+        self.settings = validate(Settings, self.tree | shapes, self.locate)
 
     def switches(self, plugin: str) -> Switches | None:
-        if (table := self._tables.get(plugin)) is None:
+        if (table := self.tree.get("plugins", {}).get(plugin)) is None:
             return None
         own = {key: value for key, value in table.items() if key in SWITCHES}
         return validate(Switches, own, lambda path: self.locate(("plugins", plugin, *path)))
 
     def plugin_settings(self, plugin: str, model: type[M]) -> M:
-        table = self._tables.get(plugin, {})
+        table = self.tree.get("plugins", {}).get(plugin, {})
         own = {key: value for key, value in table.items() if key not in SWITCHES}
         return validate(model, own, lambda path: self.locate(("plugins", plugin, *path)), SWITCHES)
 
-    def locate(self, path: KeyPath) -> str:
-        """Where a key was set, and its full name."""
+    def source(self, path: KeyPath) -> str:
+        """Where a key of `tree` was set: the file, a variable, a profile or the options."""
         prefixes = (path[:length] for length in range(len(path), 0, -1))
-        source = next(
-            (self._sources[each] for each in prefixes if each in self._sources), self.file
-        )
-        name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)
-        return f"{source}: {name[1:]}"
+        return next((self._sources[p] for p in prefixes if p in self._sources), str(self.file))
 
-    def _override(self, layer: Mapping[str, tuple[str, Any]]) -> None:
+    def locate(self, path: KeyPath) -> str:
+        name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)
+        return f"{self.source(path)}: {name[1:]}"
+
+    def _choose(self, name: str) -> Profile:
+        tables = self.tree.get("profiles")
+        if not (isinstance(tables, dict) and isinstance(table := tables.get(name), dict)):
+            text = tr("{file} has no table [profiles.{name}].", file=self.file, name=name)
+            raise ConfigError(f"{text} {suggest(name, tables if isinstance(tables, dict) else ())}")
+        changes = table.get("set", {})
+        shape: Json = table | ({"set": {}} if isinstance(changes, dict) else {})
+        profile = validate(Profile, shape, lambda path: self.locate(("profiles", name, *path)))
+        source = f"{self.file} [profiles.{name}.set]"
+        self._override({path: (source, value) for path, value in _leaves(changes)})
+        return profile
+
+    def _override(self, layer: Layer) -> None:
         meant_for = self._destination()
-        for dotted, (source, value) in layer.items():
-            *parents, last = path = _split(dotted)
-            table = self._tree
-            for depth, key in enumerate(parents, 1):
+        for path, (source, value) in layer.items():
+            table = self.tree
+            for depth, key in enumerate(path[:-1], 1):
                 if key not in table:
                     self._sources[path[:depth]] = source
                 table = table.setdefault(key, {})
                 if not isinstance(table, dict):
-                    raise ConfigError(f"{source}: {dotted}: {key} is not a table.")
-            table[last] = Untyped(value) if isinstance(value, str) else deepcopy(value)
-            self._sources[path] = source
+                    text = tr("{key} is not a table.", key=key)
+                    raise ConfigError(f"{source}: {'.'.join(path)}: {text}")
+            # An empty table only asks that there be one.
+            if value != {} or path[-1] not in table:
+                table[path[-1]], self._sources[path] = deepcopy(value), source
         # A key that was set for one vendor or address must not be sent to another.
-        if meant_for and meant_for != self._destination() and "api_key" not in layer:
-            self._tree.pop("api_key", None)
+        if meant_for and meant_for != self._destination() and ("api_key",) not in layer:
+            self.tree.pop("api_key", None)
 
     def _destination(self) -> str:
-        address = str(self._tree.get("base_url", "")).rstrip("/")
-        return address or str(self._tree.get("model", "")).partition("/")[0]
+        address = str(self.tree.get("base_url", "")).rstrip("/")
+        return address or str(self.tree.get("model", "")).partition("/")[0]
 
 
-def _split(dotted: str) -> tuple[str, ...]:
+def split_key(dotted: str) -> tuple[str, ...]:
     if not re.fullmatch(r'([\w-]+|"[^"]+")(\.([\w-]+|"[^"]+"))*', dotted):
-        raise ConfigError(f"{dotted!r} is not a setting's key. Write it like limits.iterations.")
+        raise ConfigError(
+            tr("{key!r} is not a setting's key. Write it like limits.iterations.", key=dotted)
+        )
     return tuple(part.strip('"') for part in re.findall(r'"[^"]+"|[\w-]+', dotted))
 
 
-def _read(file: Path) -> Json:
+def _leaves(table: Json, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for key, value in table.items():
+        if value and isinstance(value, dict):
+            yield from _leaves(value, (*above, key))
+        else:
+            yield (*above, key), value
+
+
+def _language(stated: object) -> str:
+    return str(stated) if stated in get_args(Language) else "en"
+
+
+def _read(file: Path) -> bytes:
     try:
         with file.open("rb") as opened:
-            content = opened.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise ConfigError(f"{file}: a settings file may hold {MAX_FILE_BYTES:,} bytes at most.")
-        return tomllib.loads(content.decode("utf-8-sig"))
+            return opened.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise ConfigError(f"{file}: cannot read it: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{file}: it is not UTF-8 text. Save it as UTF-8.") from None
-    except RecursionError:
-        raise ConfigError(f"{file}: its values nest too deeply.") from None
-    except tomllib.TOMLDecodeError as error:
         raise ConfigError(
-            f'{file}: not valid TOML: {error}. Text needs straight quotes, as in key = "value"; '
-            "a path with backslashes needs single ones."
+            tr("{file}: cannot read it: {why}.", file=file, why=error.strerror)
         ) from None
+
+
+def _parse(file: Path, content: bytes) -> Json:
+    try:
+        if len(content) <= MAX_FILE_BYTES:
+            return tomllib.loads(content.decode("utf-8-sig"))
+        why = tr("a settings file may hold {most:,} bytes at most.", most=MAX_FILE_BYTES)
+    except UnicodeDecodeError:
+        why = tr("it is not UTF-8 text. Save it as UTF-8.")
+    except RecursionError:
+        why = tr("its values nest too deeply.")
+    except tomllib.TOMLDecodeError as error:
+        why = tr(
+            'not valid TOML: {error}. Text needs straight quotes, as in key = "value"; '
+            "a path with backslashes needs single ones.",
+            error=error,
+        )
+    raise ConfigError(f"{file}: {why}")

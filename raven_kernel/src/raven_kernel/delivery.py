@@ -1,13 +1,15 @@
 """Carries replies, and a turn's progress, to the chat that asked."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from raven_kernel.events import Event
 from raven_kernel.hooks import Report
+from raven_kernel.messages import Image
 from raven_kernel.threads import invoke
-from raven_kernel.turns import Actor, Reply, Turn
+from raven_kernel.turns import Actor, Reply, Turn, new_id
 
 SEND_SECONDS = 60
 
@@ -20,6 +22,25 @@ class Outlet(Protocol):
 class StreamingOutlet(Outlet, Protocol):
     async def show(self, chat: str, event: Event) -> None:
         """Show a turn's progress. The turn waits for this, so it should be quick."""
+
+
+@dataclass(frozen=True)
+class Incoming:
+    """A message from a chat. `id` is the same if the platform delivers it again."""
+
+    text: str
+    chat: str
+    person: str = ""
+    images: tuple[Image, ...] = ()
+    private: bool = True
+    id: str = field(default_factory=new_id)
+
+
+class Channel(Outlet, Protocol):
+    """An outlet that people also write to."""
+
+    def receive(self) -> AsyncIterator[Incoming]:
+        """Each message as it arrives, from any chat. It connects only when this is iterated."""
 
 
 class Delivery:

@@ -58,6 +58,13 @@ class ToolStarted(Event):
 
 
 @dataclass(frozen=True)
+class ToolProgress(Event):
+    call_id: str
+    text: str
+    fraction: float | None = None
+
+
+@dataclass(frozen=True)
 class ToolFinished(Event):
     call: ToolCall
     result: ToolResult
@@ -75,3 +82,10 @@ class Notice(Event):
 @dataclass(frozen=True)
 class TurnEnded(Event):
     reply: "Reply"
+
+
+@dataclass(frozen=True)
+class SessionDeleted(Event):
+    """Whatever a plugin keeps about that session should go too."""
+
+    session: str

@@ -81,6 +81,8 @@ class Hooks:
                     )
         self._manager.register(plugin.module, plugin.name)
         self._plugins[plugin.name] = plugin
+        callers = self._manager.get_hookcallers(plugin.module) or ()
+        plugin.parts["hooks"] = [caller.name for caller in callers]
         self._chains.clear()
         return unmarked
 
@@ -140,8 +142,14 @@ class Hooks:
 
     async def collect(self, hook: str, expected: type[T] = object, **arguments: Any) -> list[T]:  # type: ignore[assignment]
         """Every result but `None`."""
-        results = [await self._try(each, arguments, expected) for each in self.chain(hook)]
-        return [result for result in results if result is not None]
+        return [result for _, result in await self.by_plugin(hook, expected, **arguments)]
+
+    async def by_plugin(
+        self, hook: str, expected: type[T], **arguments: Any
+    ) -> list[tuple[str, T]]:
+        """As `collect`, each result with its plugin's name."""
+        found = [(e.plugin.name, await self._try(e, arguments, expected)) for e in self.chain(hook)]
+        return [(name, result) for name, result in found if result is not None]
 
     async def pipe(self, hook: str, subject: str, value: T, **arguments: Any) -> T:
         """Pass the argument called `subject` through each hook in turn."""

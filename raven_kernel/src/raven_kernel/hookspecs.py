@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 
     from raven_kernel.app import Raven
     from raven_kernel.decisions import Ask, Decision, Deny
-    from raven_kernel.delivery import Outlet
+    from raven_kernel.delivery import Channel, Outlet
     from raven_kernel.events import Event
+    from raven_kernel.findings import Finding
     from raven_kernel.messages import Message, ToolCall, ToolResult
     from raven_kernel.providers import ModelRequest, ModelResponse, Provider
     from raven_kernel.services import Service
@@ -43,12 +44,12 @@ def register_providers(raven: Raven, settings: Any) -> Iterable[Provider] | None
 
 @hookspec
 def register_tools(raven: Raven, settings: Any) -> Iterable[Tool | FunctionTool] | None:
-    """Offer tools to the model."""
+    """Offer tools to the model. Without this hook, the module's own `@tool`s are offered."""
 
 
 @hookspec
-def register_channels(raven: Raven, settings: Any) -> Mapping[str, Outlet] | None:
-    """Offer outlets by channel name. A reply goes to the channel of its request's actor."""
+def register_channels(raven: Raven, settings: Any) -> Mapping[str, Channel | Outlet] | None:
+    """Offer channels by name. A reply goes to the channel of its request's actor."""
 
 
 @hookspec
@@ -147,6 +148,14 @@ def check_tool_call(
     call: ToolCall, tool: Tool, turn: Turn, settings: Any
 ) -> Deny | Ask | list[Ask] | None:
     """Judge a call whose arguments are valid."""
+
+
+# Checks: collected by `raven doctor`.
+
+
+@hookspec
+def diagnose(raven: Raven, probe: bool, settings: Any) -> list[Finding] | None:
+    """Say what is well and what is not. Only with `probe` may it reach out, or cost money."""
 
 
 # Events: results are ignored.

@@ -1,16 +1,21 @@
 """Loads and starts plugins, and keeps each one's true state."""
 
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import AsyncExitStack
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import AsyncExitStack, contextmanager
+from os.path import expanduser
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict
 
+from raven_kernel.compatibility import KERNEL_API, check_api, check_api_of_unimportable
 from raven_kernel.errors import ConfigError, RavenError, explain
 from raven_kernel.events import Notice
+from raven_kernel.language import tr
 from raven_kernel.plugins import Plugin, discover
-from raven_kernel.selection import Providers, choose_providers, select, start_order
+from raven_kernel.selection import Providers, choose_providers, how_to_install, select, start_order
 from raven_kernel.services import Service
+from raven_kernel.tools import tools_in
 
 if TYPE_CHECKING:
     from raven_kernel.app import Raven
@@ -29,8 +34,12 @@ class Host:
         only: Collection[str] | None,
     ) -> None:
         self._raven = raven
-        self._without, self._only = without, only
-        self.plugins, self._extra = discover(raven.home, extra)
+        profile, folder = raven.config.profile, raven.config.file.parent
+        # A profile's files are found from the settings file, never from the workspace.
+        named = [folder / expanduser(e) if e.endswith(".py") else e for e in profile.plugins]
+        self.plugins, self._extra = discover(raven.home, [*named, *extra], raven.safe_mode)
+        self._without = [*without, *(set(profile.without) - set(self._extra[len(named) :]))]
+        self._only = profile.only if only is None else only
         self._load_errors: dict[Plugin, BaseException] = {}
 
     async def start(self, stack: AsyncExitStack) -> None:
@@ -42,7 +51,9 @@ class Host:
             extra=self._extra,
             without=self._without,
             only=self._only,
+            safe_mode=self._raven.safe_mode,
         )
+        chosen = await self._leave_out(chosen)
         for plugin in chosen:
             if plugin in self._load_errors:
                 await self._fail(plugin, self._load_errors[plugin])
@@ -58,18 +69,35 @@ class Host:
             except Exception as error:
                 await self._fail(plugin, error)
 
-        providers = choose_providers(chosen, config)
+        providers = choose_providers(chosen, config, self._raven.safe_mode)
         # A failed provider is not replaced: its users would get what nobody chose.
         for key in providers:
             self._raven.defaults.pop(key, None)
         for plugin in start_order(chosen, providers):
             if plugin.state != "failed":
-                await self._start(plugin, providers, stack)
+                with _timed(plugin):
+                    await self._start(plugin, providers, stack)
+
+    async def _leave_out(self, chosen: list[Plugin]) -> list[Plugin]:
+        """A required guard that safe mode leaves out is failed, so that no tool runs unguarded."""
+        if left_out := [plugin for plugin in chosen if plugin.left_out]:
+            names = ", ".join(plugin.name for plugin in left_out)
+            await self._raven.emit(
+                Notice(tr("Safe mode leaves out: {names}.", names=names), "info")
+            )
+        for plugin in (plugin for plugin in left_out if plugin.required):
+            await self._fail(plugin, RavenError(tr("It is required, and safe mode leaves it out.")))
+        return [plugin for plugin in chosen if not plugin.left_out]
 
     def _load(self, plugin: Plugin) -> None:
+        if plugin.left_out:
+            return
         try:
-            plugin.module = plugin.load()
+            with _timed(plugin):
+                plugin.module = _import(plugin)
             plugin.required |= bool(getattr(plugin.module, "required", False))
+            check_api(getattr(plugin.module, "kernel_api", KERNEL_API))
+            plugin.left_out = self._raven.safe_mode and any(plugin.declared("off_in_safe_mode"))
             _check_declarations(plugin)
             for namespace in plugin.declared("hookspecs"):
                 self._raven.hooks.add_specs(namespace)
@@ -89,17 +117,19 @@ class Host:
             async with AsyncExitStack() as own:
                 self._check_needs(plugin)
                 await self._add_services(plugin, providers, own)
-                for offered in await self._register("providers", plugin, own):
-                    _lend(own, raven.models.providers, {each.name: each for each in offered})
-                for offered in await self._register("channels", plugin, own):
-                    _lend(own, raven.delivery.outlets, offered)
-                for offered in await self._register("slash_commands", plugin, own):
-                    _lend(own, raven.slash_commands, {each.name: each for each in offered})
-                for offered in await self._register("tools", plugin, own):
-                    for each in offered:
-                        own.callback(
-                            raven.tools.remove, raven.tools.add(each, plugin.settings).name
-                        )
+                for kind, registry in (
+                    ("providers", raven.models.providers),
+                    ("channels", raven.delivery.outlets),
+                    ("slash_commands", raven.slash_commands),
+                ):
+                    for offered in await self._register(kind, plugin, own):
+                        named = offered if kind == "channels" else {e.name: e for e in offered}
+                        _lend(own, registry, named)
+                        plugin.parts.setdefault(kind, []).extend(named)
+                tools = [t for found in await self._register("tools", plugin, own) for t in found]
+                by_hook = "register_tools" in plugin.parts["hooks"]
+                for each in tools if by_hook else tools_in(plugin.module):
+                    own.callback(raven.tools.remove, raven.tools.add(each, plugin.name).name)
                 # Its hooks fall silent before what they use is closed.
                 own.callback(raven.hooks.remove, plugin)
                 await stack.enter_async_context(own.pop_all())
@@ -118,6 +148,7 @@ class Host:
             return  # it was outbid for all of them, so it need not open them
         for offered in await self._register("services", plugin, own):
             _lend(own, services, {key: offered[key] for key in due if key in offered})
+            plugin.parts["services"] = [key.name for key in due]
         if missing := [key.name for key in due if key not in services]:
             raise RavenError(f"register_services gave nothing for {', '.join(missing)}.")
 
@@ -134,14 +165,33 @@ class Host:
             if isinstance(need, Service):
                 if self._raven.find(need) is None:
                     raise RavenError(f"It needs the {need.name} service, which no plugin provides.")
-            elif need not in self.plugins or self.plugins[need].state != "on":
-                state = self.plugins[need].state if need in self.plugins else "not installed"
+            elif need not in self.plugins:
+                text = tr("It needs the plugin {name}, which is not installed.", name=need)
+                raise RavenError(f"{text} {how_to_install(need)}")
+            elif (state := self.plugins[need].state) != "on":
                 raise RavenError(f"It needs the plugin {need}, which is {state}.")
 
     async def _fail(self, plugin: Plugin, error: BaseException) -> None:
         plugin.state, plugin.error = "failed", explain(error)
         self._raven.hooks.remove(plugin)
         await self._raven.report(plugin.name, "failed to start", error, None)
+
+
+def _import(plugin: Plugin) -> object:
+    try:
+        return plugin.load()
+    except Exception as error:
+        check_api_of_unimportable(error)
+        raise
+
+
+@contextmanager
+def _timed(plugin: Plugin) -> Iterator[None]:
+    began = time.perf_counter()
+    try:
+        yield
+    finally:
+        plugin.seconds += time.perf_counter() - began
 
 
 def _check_declarations(plugin: Plugin) -> None:

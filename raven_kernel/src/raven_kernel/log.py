@@ -9,11 +9,15 @@ from raven_kernel.private import open_private
 MAX_BYTES = 5_000_000
 
 
+def log_file(home: Path) -> Path:
+    return home / "logs" / "raven.log"
+
+
 def log_warning(home: Path, text: str, error: BaseException | None, **fields: object) -> None:
     # Imported here: it takes a tenth of a start, and most runs have nothing to log.
     import structlog
 
-    path = home / "logs" / "raven.log"
+    path = log_file(home)
     processors: list[structlog.typing.Processor] = [
         structlog.processors.TimeStamper(fmt="iso"),
         structlog.processors.format_exc_info,

@@ -1,9 +1,12 @@
 """What a conversation is made of, in no vendor's format."""
 
+import base64
+import os
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, get_args
+from pathlib import Path
+from typing import Any, Literal, Self, get_args
 
 from raven_kernel.text import estimate_tokens, well_formed
 
@@ -24,6 +27,17 @@ class Image:
     def __post_init__(self) -> None:
         if not (isinstance(self.data, str) and self.data.isascii()):
             raise TypeError("an Image's data must be base64 text")
+
+    @classmethod
+    def from_bytes(cls, content: bytes, media_type: str = "image/png") -> Self:
+        return cls(media_type, base64.b64encode(content).decode())
+
+
+@dataclass(frozen=True)
+class File:
+    """A file for the person, which leaves with the reply. A relative path is in the workspace."""
+
+    path: Path
 
 
 @dataclass(frozen=True)
@@ -47,12 +61,16 @@ class ToolResult:
     text: str = ""
     images: tuple[Image, ...] = ()
     status: CallStatus = "ok"
+    files: tuple[File, ...] = ()
 
     def __post_init__(self) -> None:
         """Checked here, so that a slip is that call's error and never reaches the history."""
         object.__setattr__(self, "images", tuple(self.images))
+        object.__setattr__(self, "files", tuple(self.files))
         if not (isinstance(self.text, str) and all(isinstance(i, Image) for i in self.images)):
             raise TypeError("a ToolResult holds a string and Image objects")
+        if not all(isinstance(file, File) and os.fspath(file.path) for file in self.files):
+            raise TypeError("a ToolResult's files are File objects, each with a path")
         if self.status not in get_args(CallStatus):
             raise TypeError(f"a ToolResult's status is one of {get_args(CallStatus)}")
 

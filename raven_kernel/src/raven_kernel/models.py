@@ -47,7 +47,8 @@ class Models:
             raise ConfigError(
                 'No model is set. Pass -m PROVIDER/MODEL, or put model = "PROVIDER/MODEL" in '
                 f"{self._raven.config.file}. A vendor's key, such as ANTHROPIC_API_KEY or "
-                "OPENAI_API_KEY, is enough on its own, and -m local/default needs none."
+                "OPENAI_API_KEY, is enough on its own, and -m local/default needs none. "
+                "`raven init` finds what this machine has."
             )
         fields = {key: getattr(settings, key) for key in Model.model_fields}
         primary = Model.model_construct(**{**fields, "model": name})
@@ -60,8 +61,9 @@ class Models:
             if provider and provider.serves(model):
                 return provider
         raise ConfigError(
-            f"No plugin that is on serves the model {model.model}. Install or turn on its "
-            f"provider, or name another. {suggest(model.provider, self.providers)}"
+            f"No plugin that is on serves the model {model.model}. Turn on its provider, "
+            "find one with `raven plugins search provider`, or name another. "
+            f"{suggest(model.provider, self.providers)}"
         )
 
     async def ask(self, request: ModelRequest, turn: Turn) -> ModelResponse:

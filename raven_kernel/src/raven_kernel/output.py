@@ -1,12 +1,13 @@
 """Bounds a tool's output, and keeps the whole of it in a file that the model can page through."""
 
+import os
 import time
 from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 
-from raven_kernel.messages import ToolResult
+from raven_kernel.messages import File, ToolResult
 from raven_kernel.private import open_private
 from raven_kernel.text import shorten, well_formed
 from raven_kernel.threads import in_thread
@@ -17,6 +18,7 @@ MAX_IMAGES = 20
 
 
 async def bound(result: ToolResult, turn: Turn) -> ToolResult:
+    result = _with_files(result, turn) if result.files else result
     limit = turn.raven.settings.limits.tool_output_characters
     text = well_formed(result.text) or ("" if result.images else "(no output)")
     if len(text) > limit:
@@ -32,6 +34,16 @@ async def bound(result: ToolResult, turn: Turn) -> ToolResult:
             images=result.images[:MAX_IMAGES],
         )
     return result if text is result.text else replace(result, text=text)
+
+
+def _with_files(result: ToolResult, turn: Turn) -> ToolResult:
+    """The turn takes the files for its reply, and the model is told their paths."""
+    files = tuple(File(turn.workspace / file.path) for file in result.files)
+    if missing := next((file for file in files if not os.path.isfile(file.path)), None):
+        return ToolResult(f"Error: the tool's result {missing.path} is not a file.", status="error")
+    turn.files.update(dict.fromkeys(files))
+    lines = [result.text, *(f"[The user gets the file {file.path}]" for file in files)]
+    return replace(result, text="\n".join(filter(None, lines)), files=files)
 
 
 def _keep(text: str, folder: Path) -> Path:

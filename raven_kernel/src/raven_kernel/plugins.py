@@ -9,15 +9,20 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
-from importlib_metadata import EntryPoints, entry_points
+from importlib_metadata import Distribution, EntryPoints, entry_points, version
 
 from raven_kernel.errors import ConfigError, RavenError
+from raven_kernel.language import tr
 from raven_kernel.services import Service
 
 
 @dataclass(eq=False)
 class Plugin:
-    """A plugin and its state. `module` is `None` until it has been imported."""
+    """A plugin and its state. `module` is `None` until it has been imported.
+
+    `seconds` is what its import and its start took. `parts` names what it registered, by kind:
+    hooks, services, providers, channels and slash_commands. The tool registry knows its tools.
+    """
 
     name: str
     source: str
@@ -28,6 +33,10 @@ class Plugin:
     required: bool = False
     module: Any = None
     settings: Any = field(default=None, repr=False)
+    distribution: Distribution | None = field(default=None, repr=False)
+    left_out: bool = False
+    seconds: float = 0
+    parts: dict[str, list[str]] = field(default_factory=dict)
 
     def declared(self, name: str) -> list[Any]:
         value = getattr(self.module, name, ())
@@ -37,28 +46,40 @@ class Plugin:
     def provides(self) -> list[Service[Any]]:
         return self.declared("provides") + self.declared("provides_default")
 
+    @property
+    def ships_with_raven(self) -> bool:
+        """No index can serve our version, so a stranger's package does not have it by chance."""
+        return self.distribution is not None and self.distribution.version == _own_version()
+
 
 @cache
 def installed() -> EntryPoints:
-    """One scan serves all three groups."""
+    """The entry points of Raven's groups. One scan serves them all."""
     return EntryPoints(each for each in entry_points() if each.group.startswith("raven."))
 
 
-def discover(home: Path, extra: Iterable[object]) -> tuple[dict[str, Plugin], list[str]]:
+def discover(
+    home: Path, extra: Iterable[object], safe_mode: bool
+) -> tuple[dict[str, Plugin], list[str]]:
     """Every known plugin by name, and the names of the extra ones. Nothing is imported."""
     found: dict[str, Plugin] = {}
 
-    def add(plugin: Plugin) -> str:
+    def add(plugin: Plugin, trusted: bool = False) -> str:
+        plugin.left_out = safe_mode and not (trusted or plugin.ships_with_raven)
         known = found.setdefault(plugin.name, plugin)
-        if known.source != plugin.source:
+        if known.left_out and not plugin.left_out:
+            found[plugin.name] = plugin
+        elif known.source != plugin.source and not plugin.left_out:
             known.load = partial(_refuse_twins, known.source, plugin.source)
         return plugin.name
 
     for entry in sorted(installed(), key=lambda entry: entry.name):
         if entry.group in ("raven.plugins", "raven.optional"):
+            plugin = Plugin(entry.name, entry.value, entry.load, distribution=entry.dist)
+            plugin.optional = entry.group == "raven.optional"
             # Marked in the entry point, it is known to be required even if its import fails.
-            optional, required = entry.group == "raven.optional", "required" in entry.extras
-            add(Plugin(entry.name, entry.value, entry.load, optional, required=required))
+            plugin.required = "[" in entry.value and "required" in entry.extras
+            add(plugin)
     for file in sorted((home / "plugins").glob("[!_.]*.py")):
         add(_from_file(file))
 
@@ -66,17 +87,30 @@ def discover(home: Path, extra: Iterable[object]) -> tuple[dict[str, Plugin], li
     for each in extra:
         if isinstance(each, os.PathLike) or (isinstance(each, str) and each.endswith(".py")):
             if not (file := Path(os.path.expanduser(each))).is_file():
-                raise ConfigError(f"There is no plugin file {file}.")
+                raise ConfigError(tr("There is no plugin file {file}.", file=file))
             names.append(add(_from_file(file)))
         else:
-            names.append(each if isinstance(each, str) else add(_from_object(each)))
+            names.append(each if isinstance(each, str) else add(_from_object(each), trusted=True))
     return found, names
 
 
+def name_of(plugin: object) -> str:
+    """Of a plugin that is given by name, by file or as an object."""
+    if isinstance(plugin, os.PathLike) or (isinstance(plugin, str) and plugin.endswith(".py")):
+        return Path(plugin).stem
+    if isinstance(plugin, str):
+        return plugin
+    return str(getattr(plugin, "name", None) or getattr(plugin, "__name__", type(plugin).__name__))
+
+
+@cache
+def _own_version() -> str:
+    return version("raven-kernel")
+
+
 def _from_object(plugin: object) -> Plugin:
-    name = getattr(plugin, "name", None) or getattr(plugin, "__name__", type(plugin).__name__)
     source = f"an object at {id(plugin):#x}"
-    return Plugin(str(name), source, plugin if isinstance(plugin, type) else lambda: plugin)
+    return Plugin(name_of(plugin), source, plugin if isinstance(plugin, type) else lambda: plugin)
 
 
 def _from_file(file: Path) -> Plugin:
@@ -95,4 +129,6 @@ def _import_file(file: Path) -> object:
 
 
 def _refuse_twins(first: str, second: str) -> object:
-    raise RavenError(f"{first} and {second} both have this name. Rename or remove one.")
+    raise RavenError(
+        tr("{one} and {other} both have this name. Rename or remove one.", one=first, other=second)
+    )

@@ -14,3 +14,16 @@ def make_private_folder(folder: Path) -> None:
 def open_private(path: Path, mode: str, **options: Any) -> IO[Any]:
     make_private_folder(path.parent)
     return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600), **options)
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Readers see the old content or the new, also after a power cut."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with open_private(draft, "xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -10,6 +10,7 @@ from raven_kernel.events import ToolFinished, ToolStarted
 from raven_kernel.log import log_warning
 from raven_kernel.messages import ToolCall, ToolResult
 from raven_kernel.output import bound
+from raven_kernel.progress import RUNNING_CALL
 from raven_kernel.services import APPROVER
 from raven_kernel.session import CallStarted
 from raven_kernel.threads import invoke
@@ -26,8 +27,11 @@ class Registry:
         self._raven = raven
         self._tools: dict[str, Tool] = {}
         self._whole: Toolset | None = None
+        self.owners: dict[str, str] = {}
+        """For each tool's name, that of the plugin that added it."""
 
-    def add(self, offered: object, settings: object = None) -> Tool:
+    def add(self, offered: object, plugin: str = "") -> Tool:
+        settings = self._raven.plugins[plugin].settings if plugin else None
         tool = offered.build(settings) if isinstance(offered, FunctionTool) else offered
         if not isinstance(tool, Tool):
             name = getattr(tool, "__name__", type(tool).__name__)
@@ -35,12 +39,13 @@ class Registry:
         tool.verify()
         if tool.name in self._tools or tool.name in (SEARCH, CALL):
             raise RavenError(f"There is already a tool called {tool.name}. Rename this one.")
-        self._tools[tool.name] = tool
+        self._tools[tool.name], self.owners[tool.name] = tool, plugin
         self._whole = None
         return tool
 
     def remove(self, name: str) -> None:
         self._tools.pop(name, None)
+        self.owners.pop(name, None)
         self._whole = None
 
     def toolset(self, rights: Rights) -> Toolset:
@@ -76,6 +81,7 @@ class Registry:
             turn.heed_stop()
             # Logged first: after a crash, this tells the model that the tool may have run.
             await turn.session.append(CallStarted(call.id))
+            RUNNING_CALL.set(call.id)
             limits = self._raven.settings.limits
             seconds = tool.seconds or limits.tool_seconds
             try:

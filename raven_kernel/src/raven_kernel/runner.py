@@ -34,11 +34,15 @@ async def run_turn(turn: Turn) -> Reply:
     return await ending
 
 
-async def run_command(command: SlashCommand, argument: str, turn: Turn) -> Reply:
+async def run_command(command: SlashCommand, argument: str, turn: Turn) -> Reply | str:
+    """Its reply, or the message that it expands to."""
+
     async def work() -> Reply:
         return turn.reply(str(await invoke(command.run, argument, turn) or ""))
 
     reply = await _settle(work(), turn)
+    if command.expands and reply.text.strip():
+        return reply.text
     await turn.raven.delivery.send(turn.request.actor, reply, turn)
     return reply
 

@@ -1,11 +1,13 @@
 """Decides which plugins are on, who provides each service, and what starts before what."""
 
+import shlex
 from collections.abc import Callable, Collection, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from raven_kernel.config import Config
 from raven_kernel.errors import ConfigError, nearest, suggest
+from raven_kernel.language import tr
 from raven_kernel.plugins import Plugin
 from raven_kernel.services import SESSIONS, Service
 
@@ -20,20 +22,23 @@ def select(
     extra: Sequence[str],
     without: Collection[str],
     only: Collection[str] | None,
+    safe_mode: bool,
 ) -> list[Plugin]:
     """Load the plugins that are on, and return them in the configured order."""
     named = [*extra, *(only or ())]
     switches = {name: each for name in config.settings.plugins if (each := config.switches(name))}
     dropped = {name for name, each in switches.items() if not (each.enabled or name in named)}
-    for name in (*switches, *named, *without):
-        # What is turned off need not be installed, but a misspelling would leave it on.
-        if name not in known and (name not in dropped or nearest(name, known, 0.75)):
-            where = f"{config.locate(('plugins', name))}: " if name in switches else ""
-            mend = " Install it, or remove its table." if name in switches else ""
-            raise ConfigError(
-                f"{where}no plugin {name!r} is installed. {suggest(name, known)}{mend}"
-            )
     dropped.update(without)
+    for name in (name for name in (*switches, *named, *without) if name not in known):
+        near = nearest(name, known, 0.75)
+        # What is turned off need not be installed, but a misspelling would leave it on.
+        if (safe_mode and name not in named) or (name in dropped and not near):
+            dropped.add(name)
+            continue
+        where = f"{config.locate(('plugins', name))}: " if name in switches else ""
+        hint = f" {suggest(name, known)}" if near else ""
+        mend = "" if name in dropped else f" {how_to_install(name)}"
+        raise ConfigError(where + tr("no plugin {name!r} is installed.", name=name) + hint + mend)
     # The last mention decides the place: the unmentioned, the file's order, the options'.
     mentions = [*(name for name in known if not known[name].optional), *switches, *named]
     names = [name for name in reversed(dict.fromkeys(reversed(mentions))) if name not in dropped]
@@ -47,6 +52,10 @@ def select(
 
     chosen = [known[name] for name in names]
     return chosen if only is None else _narrow(chosen, named)
+
+
+def how_to_install(name: str) -> str:
+    return tr("To install it, run: raven plugins install {name}", name=shlex.quote(name))
 
 
 def _narrow(candidates: list[Plugin], named: Collection[str]) -> list[Plugin]:
@@ -65,7 +74,7 @@ def _narrow(candidates: list[Plugin], named: Collection[str]) -> list[Plugin]:
     return [plugin for plugin in candidates if plugin in kept]
 
 
-def choose_providers(plugins: Sequence[Plugin], config: Config) -> Providers:
+def choose_providers(plugins: Sequence[Plugin], config: Config, safe_mode: bool) -> Providers:
     """A default provider yields to any other, and `[services]` settles a tie."""
     offers: dict[str, list[Plugin]] = {}
     for plugin in plugins:
@@ -75,6 +84,8 @@ def choose_providers(plugins: Sequence[Plugin], config: Config) -> Providers:
     chosen: Providers = {}
     for name, wanted in config.settings.services.items():
         where = config.locate(("services", name))
+        if safe_mode and wanted not in (plugin.name for plugin in offers.get(name, ())):
+            continue
         if name not in offers:
             raise ConfigError(f"{where}: no plugin that is on provides it. {suggest(name, offers)}")
         if wanted not in (names := [plugin.name for plugin in offers[name]]):

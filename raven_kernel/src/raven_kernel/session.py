@@ -1,16 +1,28 @@
 """A conversation's history, folded from an append-only log of records."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from raven_kernel.errors import ConfigError, RavenError
+from raven_kernel.language import tr
 from raven_kernel.messages import CallStatus, Message, ToolCall
 
 if TYPE_CHECKING:
     from raven_kernel.turns import Turn
+
+
+MAX_NAME = 500
+
+
+def check_session_name(name: str) -> None:
+    if not (0 < len(name) <= MAX_NAME and name.isprintable()):
+        raise ConfigError(
+            tr("A session's name must be 1 to {most} printable characters.", most=MAX_NAME)
+        )
 
 
 @dataclass(frozen=True)
@@ -125,19 +137,30 @@ class SessionStore(Protocol):
     async def list(self) -> list[SessionInfo]:
         """All sessions, newest first."""
 
+    async def create(self, name: str, workspace: Path, messages: Sequence[Message]) -> None:
+        """Store a whole history under a new name. Raises `RavenError` if the name is taken."""
+
+    async def delete(self, name: str) -> bool:
+        """False if there is no such session. Raises `RavenError` while a turn has it open."""
+
 
 @dataclass
 class MemoryStore:
     """What a Raven without a store plugin uses: its sessions end with it."""
 
     _sessions: dict[str, tuple[Session, SessionInfo]] = field(default_factory=dict)
+    _open: set[str] = field(default_factory=set)
 
     @asynccontextmanager
     async def open(self, turn: "Turn") -> AsyncIterator[Session]:
         name = turn.request.session
         session = self._sessions.pop(name)[0] if name in self._sessions else Session(name)
         self._sessions[name] = session, SessionInfo(name, turn.workspace, turn.raven.clock.now())
-        yield session
+        self._open.add(name)
+        try:
+            yield session
+        finally:
+            self._open.discard(name)
 
     async def read(self, name: str) -> Session:
         return Session(name, self._sessions[name][0].messages if name in self._sessions else ())
@@ -147,3 +170,14 @@ class MemoryStore:
 
     async def list(self) -> list[SessionInfo]:
         return [info for _, info in reversed(self._sessions.values())]
+
+    async def create(self, name: str, workspace: Path, messages: Sequence[Message]) -> None:
+        if name in self._sessions:
+            raise RavenError(tr("There is already a session {name!r}.", name=name))
+        info = SessionInfo(name, workspace, datetime.now().astimezone())
+        self._sessions[name] = Session(name, messages), info
+
+    async def delete(self, name: str) -> bool:
+        if name in self._open:
+            raise RavenError(tr("The session {name!r} is in use. Stop its turn first.", name=name))
+        return self._sessions.pop(name, None) is not None

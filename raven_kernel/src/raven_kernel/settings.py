@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
 
+from raven_kernel.language import Language
 from raven_kernel.turns import Mode
 
 
@@ -83,15 +84,26 @@ class Limits(_Table):
     system_turns: Count = 2
 
 
+class Profile(_Table):
+    """A named set of plugins, as `-p`, `--without`, `--only` and `--set` would give it."""
+
+    plugins: tuple[str, ...] = ()
+    without: tuple[str, ...] = ()
+    only: tuple[str, ...] | None = None
+    set: dict[str, Any] = {}
+
+
 class Settings(Model):
     """The top of the file. Without a `model`, the providers look for a vendor's key."""
 
     model: Annotated[str, AfterValidator(_model_name)] = ""
     mode: Mode = "auto"
+    language: Language = "en"
     fallbacks: tuple[Model, ...] = ()
     limits: Limits = Field(default_factory=Limits.model_construct)
     services: dict[str, str] = {}
     plugins: dict[str, dict[str, Any]] = {}
+    profiles: dict[str, Profile] = {}
 
 
 class Switches(_Table):

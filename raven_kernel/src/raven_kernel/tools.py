@@ -14,7 +14,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from raven_kernel.errors import RavenError, ToolError, suggest
-from raven_kernel.messages import Image, Json, ToolResult
+from raven_kernel.messages import File, Image, Json, ToolResult
+from raven_kernel.progress import Progress
 from raven_kernel.threads import invoke
 from raven_kernel.turns import Turn
 
@@ -55,7 +56,7 @@ class Tool:
             raise RavenError(f"The tool name {self.name!r} must be 1 to 64 of A-Z a-z 0-9 _ -.")
         if not self.description.strip():
             raise RavenError(f"The tool {self.name} needs a docstring, which the model reads.")
-        if json.loads(self.schema)["parameters"].get("type") != "object":
+        if not (self.schema and self.parameters.get("type") == "object"):
             raise RavenError(f'The parameters of {self.name} must be a schema of type "object".')
 
 
@@ -79,12 +80,12 @@ class FunctionTool:
         return self.function(*args, **kwargs)
 
     def build(self, settings: object = None) -> Tool:
-        """A parameter annotated `Turn`, or with the plugin's `Settings`, is hidden and supplied."""
+        """A parameter that is a `Turn`, a `Progress` or the plugin's `Settings` is supplied."""
         options: dict[str, Any] = {"name": self.function.__name__, **self.options}
         hints = get_type_hints(self.function, include_extras=True)
         fields: dict[str, Any] = {}
         names: dict[str, str] = {}
-        wants_turn, fixed = [], {}
+        wants_turn, wants_progress, fixed = [], [], {}
         for name, parameter in inspect.signature(self.function).parameters.items():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise RavenError(f"The tool {options['name']} may take only named parameters.")
@@ -92,6 +93,8 @@ class FunctionTool:
                 raise RavenError(f"The parameter {name} of {options['name']} needs a type.")
             if hints[name] is Turn:
                 wants_turn.append(name)
+            elif hints[name] is Progress:
+                wants_progress.append(name)
             elif settings is not None and hints[name] is type(settings):
                 fixed[name] = settings
             else:
@@ -108,7 +111,12 @@ class FunctionTool:
         async def run(arguments: Json, turn: Turn) -> object:
             parsed = _parse(model, arguments, list(names.values()))
             given = {name: getattr(parsed, key) for key, name in names.items()}
-            return await invoke(self.function, **given, **fixed, **dict.fromkeys(wants_turn, turn))
+            given |= fixed | dict.fromkeys(wants_turn, turn)
+            if not wants_progress:
+                return await invoke(self.function, **given)
+            async with Progress(turn) as progress:
+                given |= dict.fromkeys(wants_progress, progress)
+                return await invoke(self.function, **given)
 
         parameters = model.model_json_schema(schema_generator=_LeanSchema)
         description = inspect.getdoc(self.function) or ""
@@ -128,6 +136,17 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
     return FunctionTool(function, options)
 
 
+def tools_in(plugin: object) -> list[FunctionTool]:
+    """The tools at the top of a plugin's module, but for those that it took from another."""
+    found = (
+        each for each in getattr(plugin, "__dict__", {}).values() if type(each) is FunctionTool
+    )
+    if inspect.ismodule(plugin):
+        package = plugin.__name__.partition(".")[0]
+        found = (each for each in found if each.__module__.partition(".")[0] == package)
+    return list(dict.fromkeys(found))
+
+
 def as_result(value: object) -> ToolResult:
     match value:
         case ToolResult():
@@ -136,8 +155,17 @@ def as_result(value: object) -> ToolResult:
             return ToolResult(value)
         case Image():
             return ToolResult(images=(value,))
+        case File():
+            return ToolResult(files=(value,))
         case None:
             return ToolResult()
+        case list() | tuple() if any(isinstance(each, Image | File) for each in value):
+            parts = [as_result(each) for each in value]
+            return ToolResult(
+                "\n".join(part.text for part in parts if part.text),
+                images=tuple(image for part in parts for image in part.images),
+                files=tuple(file for part in parts for file in part.files),
+            )
     return ToolResult(to_json(value, fallback=str).decode())
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args
 
 from raven_kernel.errors import ConfigError, suggest
 from raven_kernel.events import Event
-from raven_kernel.messages import CallStatus, Image, Usage
+from raven_kernel.messages import CallStatus, File, Image, Usage
 from raven_kernel.session import Session
 
 if TYPE_CHECKING:
@@ -24,6 +24,10 @@ TurnStatus = Literal["answered", "needs_approval", "failed", "cancelled"]
 
 def new_id() -> str:
     return os.urandom(8).hex()
+
+
+def output_folder(home: Path, session: str) -> Path:
+    return home / "output" / sha256(os.fsencode(session)).hexdigest()[:12]
 
 
 class Origin(StrEnum):
@@ -100,6 +104,7 @@ class Reply:
     status: TurnStatus = "answered"
     session: str
     trace: str
+    files: tuple[File, ...] = ()
     usage: Usage = Usage()
     tool_calls: tuple[CallSummary, ...] = ()
     error: str | None = None
@@ -137,6 +142,7 @@ class Turn:
         self.iteration = 0
         self.usage = Usage()
         self.tool_calls: list[CallSummary] = []
+        self.files: dict[File, None] = {}
         self.unattended = False
         self.approving = asyncio.Lock()
         self.time_limits: set[asyncio.Timeout] = set()
@@ -149,8 +155,7 @@ class Turn:
     @property
     def output_folder(self) -> Path:
         """Where this session's long tool results are kept."""
-        name = sha256(os.fsencode(self.request.session)).hexdigest()[:12]
-        return self.raven.home / "output" / name
+        return output_folder(self.raven.home, self.request.session)
 
     @asynccontextmanager
     async def waiting_for_a_person(self) -> AsyncIterator[None]:
@@ -187,6 +192,7 @@ class Turn:
             status="needs_approval" if status == "answered" and self.unattended else status,
             session=self.request.session,
             trace=self.request.id,
+            files=tuple(self.files),
             usage=self.usage,
             tool_calls=tuple(self.tool_calls),
             error=error,

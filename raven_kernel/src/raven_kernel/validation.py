@@ -41,19 +41,22 @@ def validate(
             raise ConfigError("\n".join(dict.fromkeys(problems)))
 
 
-def _expand(value: Any, path: KeyPath, locate: Callable[[KeyPath], str]) -> Any:
+def _expand(value: Any, path: KeyPath, locate: Callable[[KeyPath], str], off: bool = False) -> Any:
+    """In a table that is turned off, such as one MCP server's, a variable may be unset."""
+
     def variable(match: re.Match[str]) -> str:
         if match[1]:
             return match[0][1:]
-        if match[2] not in os.environ:
+        if match[2] not in os.environ and not off:
             raise ConfigError(f"{locate(path)}: the environment variable {match[2]} is not set.")
-        return os.environ[match[2]]
+        return os.environ.get(match[2], match[0])
 
     match value:
         case dict():
-            return {key: _expand(item, (*path, key), locate) for key, item in value.items()}
+            off = off or value.get("enabled") is False
+            return {key: _expand(item, (*path, key), locate, off) for key, item in value.items()}
         case list():
-            return [_expand(item, (*path, index), locate) for index, item in enumerate(value)]
+            return [_expand(item, (*path, n), locate, off) for n, item in enumerate(value)]
         case str() if isinstance(value, Untyped) or _VARIABLE.search(value):
             return Untyped(well_formed(_VARIABLE.sub(variable, value)))
     return value

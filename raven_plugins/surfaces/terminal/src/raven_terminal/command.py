@@ -3,14 +3,14 @@
 import asyncio
 import os
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, get_args
 
 import click
 
 from raven_broker import BROKER
-from raven_kernel import SESSIONS, ConfigError, Mode, Raven
+from raven_kernel import SESSIONS, Actor, ConfigError, Mode, Raven, installed, raven_options
+from raven_terminal.channel import actor_in, find_channel, listen
 from raven_terminal.dry_run import DryRun
 from raven_terminal.oneshot import one_shot
 from raven_terminal.prompt import read_prompt
@@ -21,28 +21,19 @@ from raven_terminal.streams import reserved_stdout
 
 @click.command()
 @click.argument("words", nargs=-1, metavar="[PROMPT]")
-@click.option("-m", "--model", metavar="PROVIDER/MODEL", help="The model.")
 @click.option(
     "-c", "--continue", "resume", is_flag=True, help="Go on with this workspace's newest session."
 )
 @click.option("-s", "--session", metavar="NAME", help="Go on with that session, or start it.")
-@click.option(
-    "-p", "--plugin", "plugins", multiple=True, metavar="NAME_OR_FILE.py", help="Add a plugin."
-)
-@click.option("--without", multiple=True, metavar="NAME", help="Drop a plugin.")
-@click.option(
-    "--only", multiple=True, metavar="A,B", help="Run with just these, and what a turn needs."
-)
-@click.option(
-    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Override a setting."
-)
-@click.option("--config", metavar="FILE", help="Use another settings file.")
-@click.option("-w", "--workspace", metavar="DIR", help="The folder to work in; default: this one.")
+@raven_options
 @click.option(
     "-a", "--attach", multiple=True, metavar="FILE", help="Attach an image or a document."
 )
 @click.option(
     "--mode", type=click.Choice(get_args(Mode)), help="The permission mode; default: auto."
+)
+@click.option(
+    "--channel", metavar="NAME[:CHAT]", help="Talk through that channel's chat; default chat: main."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 @click.option("--events", is_flag=True, help="Print every event as a JSON line.")
@@ -51,16 +42,13 @@ def run(
     words: tuple[str, ...],
     resume: bool,
     session: str | None,
-    plugins: tuple[str, ...],
-    without: tuple[str, ...],
-    only: tuple[str, ...],
-    assignments: tuple[str, ...],
+    options: dict[str, Any],
+    channel: str | None,
     attach: tuple[str, ...],
     mode: Mode | None,
     as_json: bool,
     events: bool,
     dry_run: bool,
-    **passed_on: Any,
 ) -> None:
     """Answer a prompt, or open a chat.
 
@@ -72,22 +60,23 @@ def run(
     if events and (as_json or dry_run):
         raise click.UsageError("--events cannot be combined with --json or --dry-run.")
     for_a_program = as_json or events or dry_run
-    chatting = not (words or for_a_program) and all(map(_is_terminal, (sys.stdin, sys.stdout)))
-    prompt = read_prompt(" ".join(words), [Path(os.path.expanduser(each)) for each in attach])
-    if not (chatting or prompt):
+    chatting = not (words or for_a_program or channel) and all(
+        map(_is_terminal, (sys.stdin, sys.stdout))
+    )
+    files = [Path(os.path.expanduser(each)) for each in attach]
+    # A channel may read stdin itself.
+    prompt = read_prompt(" ".join(words), files, piped=channel is None)
+    if not (chatting or prompt or (channel and not (as_json or dry_run))):
         raise click.UsageError('Give a prompt, as in: raven run "What is in this folder?"')
-    settings = _settings(assignments) | ({"mode": mode} if mode else {})
+    actor = actor_in(channel) if channel else Actor()
+    preview = DryRun() if dry_run else None
+    options["settings"] |= {"mode": mode} if mode else {}
+    options["plugins"] = [*options["plugins"], *filter(None, [preview])]
+    if installed().select(group="raven.optional", name=actor.channel):
+        options["plugins"].append(actor.channel)
 
     async def main(screen: Screen) -> int:
-        preview = DryRun() if dry_run else None
-        async with Raven(
-            plugins=[*plugins, *filter(None, [preview])],
-            without=_names(without),
-            only=_names(only) if only else None,
-            settings=settings,
-            listener=screen.watch,
-            **passed_on,
-        ) as raven:
+        async with Raven(listener=screen.watch, **options) as raven:
             if broker := raven.find(BROKER):
                 broker.attach(Keyboard(screen))
             if not raven.hooks.chain("run_turn"):
@@ -97,13 +86,21 @@ def run(
                 from raven_terminal.chat import chat
 
                 return await chat(raven, screen, name, prompt)
+            if channel:
+                outlet = find_channel(raven, actor.channel)
+                if not prompt:
+                    return await listen(raven, screen, outlet, actor, name)
             request = raven.request(
-                prompt.text, session=name, images=prompt.images, ephemeral=dry_run
+                prompt.text,
+                session=name,
+                images=prompt.images,
+                actor=Actor() if dry_run else actor,
+                ephemeral=dry_run,
             )
             return await one_shot(raven, screen, request, as_json, preview)
 
     with reserved_stdout() as out:
-        if out.isatty() and not for_a_program:
+        if out.isatty() and not (for_a_program or channel):
             from raven_terminal.markdown import MarkdownScreen
 
             status = asyncio.run(main(MarkdownScreen(out)))
@@ -118,17 +115,6 @@ async def _newest(raven: Raven) -> str:
             f"There is no session to continue in {raven.workspace}. Leave out --continue."
         )
     return name
-
-
-def _settings(assignments: Iterable[str]) -> dict[str, str]:
-    pairs = [each.partition("=") for each in assignments]
-    if not all(sign for _, sign, _ in pairs):
-        raise click.UsageError("--set takes KEY=VALUE, as in --set limits.iterations=20.")
-    return {key.strip(): value for key, _, value in pairs}
-
-
-def _names(lists: Iterable[str]) -> list[str]:
-    return [name.strip() for each in lists for name in each.split(",") if name.strip()]
 
 
 def _is_terminal(stream: Any) -> bool:

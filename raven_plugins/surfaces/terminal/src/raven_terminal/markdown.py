@@ -22,9 +22,9 @@ from raven_kernel import (
     TextDelta,
     Turn,
     TurnEnded,
+    visible,
 )
 from raven_terminal.screen import Screen
-from raven_terminal.streams import visible
 
 FRAMES_A_SECOND = 12
 # With these rules on, text such as List<int>, a list of sources or an image's path would vanish.

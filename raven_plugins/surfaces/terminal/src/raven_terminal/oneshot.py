@@ -30,9 +30,17 @@ async def one_shot(
 
 
 async def run_until_stopped(raven: Raven, request: TurnRequest) -> tuple[Reply, int | None]:
-    """The reply, and the signal that stopped the turn. A second signal has its usual effect."""
+    """The reply, and the signal that stopped the turn."""
+    stopped_by = await until_signal(reply := raven.submit(request))
+    if reply.done() or await raven.stop(request.session):
+        return await reply, stopped_by
+    reply.cancel()
+    return Reply(status="cancelled", session=request.session, trace=request.id), stopped_by
+
+
+async def until_signal(work: asyncio.Future[Any]) -> int | None:
+    """Wait for the work, or a signal to stop it. A second signal has its usual effect."""
     loop = asyncio.get_running_loop()
-    reply = raven.submit(request)
     stop: asyncio.Future[int] = loop.create_future()
 
     def on_signal(number: int) -> None:
@@ -43,15 +51,11 @@ async def run_until_stopped(raven: Raven, request: TurnRequest) -> tuple[Reply, 
     for number in heeded:
         loop.add_signal_handler(number, on_signal, number)
     try:
-        either: list[asyncio.Future[Any]] = [reply, stop]
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([work, stop], return_when=asyncio.FIRST_COMPLETED)
     finally:
         for number in heeded:
             loop.remove_signal_handler(number)
-    if reply.done() or await raven.stop(request.session):
-        return await reply, stop.result() if stop.done() else None
-    reply.cancel()
-    return Reply(status="cancelled", session=request.session, trace=request.id), stop.result()
+    return stop.result() if stop.done() else None
 
 
 def explain_ending(screen: Screen, reply: Reply) -> None:

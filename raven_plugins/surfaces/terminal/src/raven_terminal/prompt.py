@@ -24,9 +24,9 @@ class Prompt:
         return bool(self.text.strip() or self.images)
 
 
-def read_prompt(typed: str, files: Sequence[Path]) -> Prompt:
+def read_prompt(typed: str, files: Sequence[Path], piped: bool) -> Prompt:
     attached = [_attachment(file) for file in files]
-    texts = [typed, _piped(), *(each for each in attached if isinstance(each, str))]
+    texts = [typed, _piped() if piped else "", *(e for e in attached if isinstance(e, str))]
     images = tuple(each for each in attached if isinstance(each, Image))
     return Prompt("\n\n".join(text for text in texts if text.strip()), images)
 

@@ -2,20 +2,35 @@
 
 import json
 import sys
+import time
 from contextlib import suppress
 from typing import Any, TextIO
 
 from pydantic_core import to_jsonable_python
 
-from raven_kernel import Event, Notice, RavenError, Reply, ToolCall, ToolFinished, ToolStarted, Turn
-from raven_terminal.streams import visible
+from raven_kernel import (
+    Event,
+    Notice,
+    RavenError,
+    Reply,
+    ToolCall,
+    ToolFinished,
+    ToolProgress,
+    ToolStarted,
+    Turn,
+    TurnEnded,
+    tr,
+    visible,
+)
 
 LINE = 160
+PROGRESS_SECONDS = 1
 
 
 class Screen:
     def __init__(self, out: TextIO) -> None:
         self.out = out
+        self._next_progress = 0.0
 
     def watch(self, event: Event, turn: Turn | None) -> None:
         match event:
@@ -23,6 +38,12 @@ class Screen:
                 self.remark(event.text)
             case ToolStarted(call):
                 self.remark(f"• {_one_line(_summary(call))}")
+            case ToolProgress(_, text, fraction) if time.monotonic() >= self._next_progress:
+                self._next_progress = time.monotonic() + PROGRESS_SECONDS
+                self.remark(_one_line(f"  {'' if fraction is None else f'{fraction:.0%} '}{text}"))
+            case TurnEnded(reply):
+                for file in reply.files:
+                    self.remark(tr("File: {path}", path=file.path))
             case ToolFinished(call, result) if result.status != "ok":
                 self.remark(
                     _one_line(f"  {call.name}: {result.text.strip().rpartition(chr(10))[2]}")

@@ -1,20 +1,12 @@
-"""Keeps stdout for the answer, and control codes off the terminal."""
+"""Keeps stdout for the answer."""
 
 import os
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from raven_kernel import ConfigError
-
-# Control codes, and the marks that reorder text, could make a terminal show what is not there.
-_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def visible(text: str) -> str:
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Commands that show what Raven runs with: models, tools, prompt and logs."""

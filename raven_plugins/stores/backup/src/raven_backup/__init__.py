@@ -1,0 +1,1 @@
+"""Backs up and restores Raven's home folder."""

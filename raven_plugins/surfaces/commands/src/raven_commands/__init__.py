@@ -1,0 +1,1 @@
+"""Turns Markdown files into slash commands."""

@@ -1,0 +1,1 @@
+"""The raven plugins command: find, install and write plugins."""

@@ -1,0 +1,1 @@
+"""Runs programs as hooks and gates, JSON in and JSON out."""
