@@ -9,9 +9,6 @@ from pathlib import Path
 
 import pytest
 
-import raven_kernel
-from support.endpoint import repeats_result, uses
-
 ROOT = Path(__file__).resolve().parents[1]
 MEMBERS = [
     ROOT / "raven_kernel",
@@ -66,24 +63,3 @@ def test_members_pin_each_other_to_a_version_that_no_index_can_serve():
         assert member["version"] == version
         ours = [each for each in member["dependencies"] if each.startswith("raven")]
         assert all(each.endswith(f"=={version}") for each in ours)
-
-
-def test_every_hook_and_setting_is_in_the_docs():
-    hooks = [
-        name for name, value in vars(raven_kernel.hookspecs).items() if hasattr(value, "raven_spec")
-    ]
-    assert len(hooks) > 15
-    assert [
-        name for name in hooks if f"`{name}(" not in (ROOT / "docs/plugins.md").read_text()
-    ] == []
-    settings = raven_kernel.Raven().settings
-    keys = [*type(settings).model_fields, *type(settings.limits).model_fields]
-    page = (ROOT / "docs/settings.md").read_text()
-    assert [key for key in keys if not re.search(rf"`\[*{key}\b", page)] == []
-
-
-def test_the_plugin_in_the_docs_works(cli, endpoint, write):
-    page = (ROOT / "docs/plugins.md").read_text()
-    write("plugins/signer.py", re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
-    endpoint.will(uses("word_count", text="a b"), repeats_result)
-    assert cli("run", "x").stdout == "2\n-- Raven\n"

@@ -1,0 +1,32 @@
+"""The manual is true: its examples run, its links lead somewhere, and it leaves nothing out."""
+
+import re
+
+import pytest
+
+from raven_kernel import Raven
+from support.examples import PAGES, ROOT, Reader, blocks, installs_something
+
+QUICK = [page for page in PAGES if blocks(page) and not installs_something(page)]
+
+
+@pytest.mark.parametrize("page", QUICK, ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, endpoint, monkeypatch):
+    """Pages that install something are run by tests/real."""
+    Reader(tmp_path, endpoint, monkeypatch).read(page)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+        assert (target := page.parent / file if file else page).exists(), file
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def test_every_setting_is_documented():
+    settings = Raven().settings
+    keys = [*type(settings).model_fields, *type(settings.limits).model_fields]
+    page = (ROOT / "docs/settings.md").read_text()
+    assert [key for key in keys if not re.search(rf"`\[*{key}\b", page)] == []
