@@ -7,6 +7,8 @@ from pydantic import BaseModel
 
 from raven_kernel import Raven, hookimpl
 
+off_in_safe_mode = True
+
 
 class Settings(BaseModel):
     """The outline. `raven_mcp.settings` checks the rest, and is loaded only if there is any."""

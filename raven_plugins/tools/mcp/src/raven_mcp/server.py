@@ -118,7 +118,7 @@ class Server:
         self._listing = listing
         for tool in self._tools():
             try:
-                self._registered.append(self._raven.tools.add(tool).name)
+                self._registered.append(self._raven.tools.add(tool, "mcp").name)
             except RavenError as error:
                 problems.append(str(error))
         for problem in () if quietly else problems:
