@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import random
@@ -7,7 +8,7 @@ import sys
 
 import pytest
 
-from raven_kernel import SESSIONS, Origin
+from raven_kernel import SESSIONS, Message, Origin, RavenError
 from raven_kernel.testing import ScriptedModel, call, say
 from support.checks import assert_valid_chat, assert_valid_history, wait_for
 from support.endpoint import calls, part, says
@@ -189,3 +190,46 @@ def test_a_full_disk_fails_the_turn_clearly_and_loses_nothing_stored(cli, endpoi
     assert (done.returncode, "Cannot write to" in done.stderr) == (1, True)
     assert cli("run", "-s", "s", "third").stdout == "ok\n"
     assert len(endpoint.requests[-1].messages) == 4
+
+
+async def test_a_created_session_is_whole_private_and_never_replaces_one(
+    make_raven, talk, workspace, home
+):
+    history = [Message("user", "one"), Message("assistant", "re one")]
+    async with make_raven() as raven:
+        tries = [raven.service(SESSIONS).create("s", workspace, history) for _ in range(5)]
+        outcomes = await asyncio.gather(*tries, return_exceptions=True)
+    assert sorted(map(str, outcomes)) == ["None", *["There is already a session 's'."] * 4]
+    assert stat.S_IMODE(only_file(home).stat().st_mode) == 0o600
+    assert not list(home.glob("sessions/.*"))
+    assert await talk("two") == ["one", "re one", "two"]
+
+
+async def test_continue_passes_over_a_deleted_session_and_its_namesake(
+    make_raven, workspace, tmp_path
+):
+    async with make_raven(ScriptedModel(*[say("ok")] * 3)) as raven:
+        store = raven.service(SESSIONS)
+        for name in ("a", "b"):
+            await raven.run("x", session=name)
+        assert [await store.delete("b"), await store.delete("b")] == [True, False]
+        await raven.run("x", session="b", workspace=tmp_path)
+        assert await store.newest(workspace) == "a"
+        await store.delete("a")
+        assert await store.newest(workspace) is None
+
+
+async def test_a_turn_that_waited_for_a_deleted_file_is_stored(make_raven, talk, home, notices):
+    import portalocker
+
+    await talk("one")
+    async with make_raven(ScriptedModel(say("re two"))) as raven:
+        with only_file(home).open("rb") as held:
+            portalocker.lock(held, portalocker.LOCK_EX)
+            with pytest.raises(RavenError, match="is in use"):
+                await raven.delete_session("s")
+            waiter = asyncio.create_task(raven.run("two", session="s"))
+            await asyncio.to_thread(wait_for, lambda: "Waiting" in notices())
+            only_file(home).unlink()
+        await waiter
+    assert await talk("three") == ["two", "re two", "three"]

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import IO
 
-from raven_kernel import RavenError, Record, Session
+from raven_kernel import RavenError, Record, Session, tr
 from raven_sessions.lines import Header, read_line, write_header, write_record
 
 
@@ -55,8 +55,12 @@ class FileSession(Session):
                 self._passed(line[:written])
                 line = line[written:]
         except OSError as error:
-            raise RavenError(f"Cannot write to {self.path}: {error.strerror}.") from None
+            raise cannot_write(self.path, error) from None
 
     def _passed(self, line: bytes) -> None:
         self._offset += len(line)
         self._last_line = line[-200:]
+
+
+def cannot_write(path: Path, error: OSError) -> RavenError:
+    return RavenError(tr("Cannot write to {file}: {why}.", file=path, why=error.strerror))

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from raven_kernel import CallStarted, Message, RavenError, Record, RolledBack
+from raven_kernel import CallStarted, Message, RavenError, Record, RolledBack, tr
 
 VERSION = 1
 TYPES: dict[type[Record], str] = {
@@ -42,7 +42,9 @@ def read_line(line: bytes, path: Path) -> Header | Record | None:
             record: Record = ADAPTERS[fields["type"]].validate_python(fields)
             return record
         if fields["version"] > VERSION:
-            raise RavenError(f"{path} was written by a newer Raven. Upgrade to open it.")
+            raise RavenError(
+                tr("{file} was written by a newer Raven. Upgrade to open it.", file=path)
+            )
         return Header(str(fields["name"]), str(fields["workspace"]))
     except (ValueError, KeyError, TypeError, RecursionError):
         return None
