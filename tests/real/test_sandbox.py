@@ -280,6 +280,12 @@ async def test_everyday_tools_work(sh, workspace):
 
 
 @bubblewrap_only
+async def test_ssh_finds_no_settings_that_it_would_refuse_for_their_owner(sh, backend):
+    mounted = await sh("grep -c ' /etc/ssh/ssh_config.d tmpfs' /proc/mounts", network=True)
+    wanted = backend == "bubblewrap" and os.path.isdir("/etc/ssh/ssh_config.d")
+    assert mounted.startswith("1") == wanted
+
+
 async def test_the_users_cache_is_read_and_seems_writable(shell, user):
     plant(user / ".cache/tool/old", "old"), plant(user / ".cache/huggingface/token")
     async with shell() as sh:

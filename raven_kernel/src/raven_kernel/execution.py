@@ -43,6 +43,8 @@ class Process(Protocol):
 
 
 class Executor(Protocol):
+    """One whose commands run on another system also sets `elsewhere = True`."""
+
     @property
     def sandboxed(self) -> bool:
         """Whether it holds commands to their `access`. If not, each one asks first."""

@@ -182,6 +182,7 @@ class Loop:
                 images=result.images,
                 call_id=call.id,
                 status=result.status,
+                untrusted=turn.untrusted,
                 turn=turn.request.id,
             )
             await self._add(message)

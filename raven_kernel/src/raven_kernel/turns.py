@@ -143,6 +143,8 @@ class Turn:
         self.usage = Usage()
         self.tool_calls: list[CallSummary] = []
         self.files: dict[File, None] = {}
+        self.untrusted = False
+        """Set by a tool that has brought in a stranger's text. Its results are stored as such."""
         self.unattended = False
         self.approving = asyncio.Lock()
         self.time_limits: set[asyncio.Timeout] = set()

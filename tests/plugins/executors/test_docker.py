@@ -171,10 +171,10 @@ async def test_a_program_that_a_command_could_plant_is_not_run(
     assert await run("echo ran") == (0, "ran\n")
 
 
-async def test_what_is_put_at_a_missing_guarded_path_is_moved_aside(run, workspace):
+async def test_what_is_put_at_a_missing_guarded_path_is_moved_aside(run, workspace, home):
     _, output = await run("echo new > .zshrc", places={workspace / ".zshrc": "read"})
-    [aside] = workspace.iterdir()
-    assert aside.name.startswith(".zshrc.raven-")
+    [aside] = home.glob("set-aside/*/.zshrc")
+    assert not any(workspace.iterdir())
     assert aside.read_text() == "new\n"
     assert str(aside) in output
 
@@ -186,8 +186,8 @@ async def test_what_is_put_at_a_missing_guarded_path_is_moved_aside(run, workspa
 async def test_a_new_repository_is_left_with_no_hooks(run, workspace, tmp_path, calls, line):
     (other := tmp_path / "other/hooks").mkdir(parents=True)
     _, output = await run(line, places={workspace / ".git/hooks": "read"})
-    assert "is protected" in output
-    assert not (workspace / ".git/hooks").exists() and not (workspace / ".git").is_file()
+    assert "It was moved to" in output
+    assert not (workspace / ".git/hooks/a").exists() and not (workspace / ".git").is_file()
     assert other.exists()
     assert list(mounts(calls()[0])) == [str(workspace)]
 

@@ -7,8 +7,8 @@ import pytest
 
 from raven_kernel import EXECUTOR, Access
 from raven_kernel.testing import ScriptedModel
+from raven_process import Layout
 from raven_sandbox import running
-from raven_sandbox.layout import Layout
 from raven_sandbox.seatbelt import profile
 
 

@@ -297,7 +297,7 @@ async def test_every_kind_of_result_reaches_the_model(home, make_raven):
 
 @pytest.mark.parametrize(
     ("read_only", "trust", "status", "untrusted"),
-    [(False, False, "denied", None), (True, False, "ok", True), (False, True, "ok", None)],
+    [(False, False, "denied", False), (True, False, "ok", True), (False, True, "ok", False)],
 )
 async def test_trust_decides_about_asking_and_marks_the_turn(
     home, make_raven, read_only, trust, status, untrusted
@@ -306,7 +306,7 @@ async def test_trust_decides_about_asking_and_marks_the_turn(
     marks = []
 
     async def after_send(turn):
-        marks.append(turn.state.get("untrusted"))
+        marks.append(turn.untrusted)
 
     async with make_raven(ScriptedModel(call("mcp_s_t"), say("ok")), hooks(after_send)) as raven:
         assert (await raven.run("x")).tool_calls[0].status == status

@@ -251,6 +251,8 @@ async def test_checking_out_a_name_asks_only_if_it_is_a_file(outcome, workspace)
         ("exec(rm -rf)", "exec", {"command": "rm -R x --force"}),
         ("exec(git push --force)", "exec", {"command": "git push -uf origin"}),
         ("Exec(touch:*)", "exec", {"command": "touch x"}),
+        ("web_fetch(straße.test)", "web_fetch", {"url": "http://xn--strae-oqa.test/"}),
+        ("web_fetch(other.test)", "web_fetch", {"url": "other.test/?to=http://site.test"}),
         ("web_fetch(http://localhost:1/)", "web_fetch", {"url": "http://localhost:1/a"}),
         ("write_file(docs)", "write_file", {"path": "real/a", "content": ""}),
         (

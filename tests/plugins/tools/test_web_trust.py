@@ -17,9 +17,9 @@ async def join(parts: list[str]) -> str:
 
 
 @tool(read_only=True, load="on_demand")
-async def mcp_mail_read(turn: Turn) -> str:
+async def mail_read(turn: Turn) -> str:
     """Stands for a server's tool."""
-    turn.state["untrusted"] = True
+    turn.untrusted = True
     return "Hello"
 
 
@@ -47,7 +47,7 @@ def asked(make_raven):
         options, person = web_options(), Refusing()
         options["services"][APPROVER] = person
         model = ScriptedModel(*steps, say(reply))
-        async with make_raven(model, toolbox(join, mcp_mail_read), **options) as raven:
+        async with make_raven(model, toolbox(join, mail_read), **options) as raven:
             assert (await raven.run(text, session=session)).text == reply
         assert {scope for _, scope in person.asked} <= {"url:site.test", "url:other.test"}
         return [url for url, _ in person.asked]
@@ -102,7 +102,7 @@ async def test_a_link_in_the_users_file_is_supplied(site, asked, workspace):
 
 @pytest.mark.parametrize("source", ["web", "mcp"])
 async def test_a_later_turn_of_the_session_still_asks(site, asked, source):
-    mail = call("tool_call", name="mcp_mail_read", arguments={})
+    mail = call("tool_call", name="mail_read", arguments={})
     first, url = (fetches(site.url)[0] if source == "web" else mail), f"{site.url}/?s"
     assert await asked(first, *fetches(url), session="one") == [url]
     assert await asked(*fetches(url), session="one") == [url]

@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 
 from raven_docker.container import Container
 from raven_docker.mounts import Mounts
-from raven_kernel import EXECUTOR, Command, Process, ToolError, hookimpl
-from raven_process import Remote
+from raven_kernel import EXECUTOR, Command, Process, Raven, ToolError, hookimpl, make_private_folder
+from raven_process import Layout, Remote, Watch, Watched
 
 START_SECONDS = 900  # The first start pulls the image.
 # The engines put these into a container unasked, with any password in them.
@@ -30,8 +30,8 @@ class Docker:
     sandboxed = True
     elsewhere = True
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, home: Path) -> None:
+        self._settings, self._home = settings, home
 
     async def start(self, command: Command) -> Process:
         path = Container.search_path(command.access)
@@ -40,13 +40,15 @@ class Docker:
                 f"The program {self._settings.program} was not found outside the workspace. "
                 "Install it, or change [plugins.docker] in the settings."
             )
-        mounts = Mounts(command.access)
-        container = Container(os.path.abspath(program), path, mounts.unmountable)
+        # If Raven made its home during a command, that would look planted.
+        make_private_folder(self._home)
+        mounts, watch = Mounts(command.access), Watch(Layout(command.access), self._home)
+        container = Container(os.path.abspath(program), path)
         await container.run(
             *self._limits(command), *mounts.options(), "--entrypoint=sh", self._settings.image
         )
         folder = os.path.realpath(command.folder)
-        return await Remote.start(container, command, folder, seconds=START_SECONDS)
+        return Watched(await Remote.start(container, command, folder, seconds=START_SECONDS), watch)
 
     def _limits(self, command: Command) -> list[str]:
         settings = self._settings
@@ -64,5 +66,5 @@ class Docker:
 
 
 @hookimpl
-async def register_services(settings: Settings) -> dict[object, object]:
-    return {EXECUTOR: Docker(settings)}
+async def register_services(raven: Raven, settings: Settings) -> dict[object, object]:
+    return {EXECUTOR: Docker(settings, raven.home)}

@@ -2,9 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 
 from raven_process import Client
 
@@ -12,21 +10,20 @@ REMOVAL_SECONDS = 10
 
 
 class Container(Client):
-    def __init__(self, program: str, path: str, unmountable: Iterable[str]) -> None:
+    def __init__(self, program: str, path: str) -> None:
         super().__init__()
         self._program, self._environment = program, os.environ | {"PATH": path}
         self._name = f"raven-{os.urandom(8).hex()}"
-        self._links = {path: _link_target(path) for path in unmountable}
 
     async def run(self, *arguments: str) -> None:
         life = ("--rm", "--interactive", "--init", "--log-driver=none", f"--name={self._name}")
         await self.open([self._program, "run", *life, *arguments], self._environment)
 
     async def close(self) -> str:
-        await super().close()
+        note = await super().close()
         if self.was_killed:
             await self._remove()
-        return "".join(map(self._put_back, self._links))
+        return note
 
     async def explain(self) -> str:
         cause = self.complaint or "the container ended early."
@@ -40,23 +37,3 @@ class Container(Client):
                 while await remover.receive():
                     pass
         await remover.close()
-
-    def _put_back(self, path: str) -> str:
-        """No mount can guard a link or a missing path, so what was put there is moved aside."""
-        target, note = self._links[path], ""
-        with suppress(OSError):
-            for folder in reversed(Path(path).parents):
-                # git follows a `.git` file as it does a link.
-                if folder.is_symlink() or (folder.name == ".git" and folder.is_file()):
-                    path, target = str(folder), None
-                    break
-            if os.path.lexists(path) and (target is None or _link_target(path) != target):
-                os.rename(path, aside := f"{path}.{self._name}")
-                note = f"\n[{path} is protected. What was put there is now {aside}]"
-            if target is not None:
-                os.symlink(target, path)
-        return note
-
-
-def _link_target(path: str) -> str | None:
-    return os.readlink(path) if os.path.islink(path) else None

@@ -16,8 +16,6 @@ SYSTEM = (
 class Mounts:
     def __init__(self, access: Access) -> None:
         self._levels: dict[str, Level] = {}
-        self.unmountable: list[str] = []
-        """Guarded paths in writable folders, which are missing or are links."""
         for path, level in sorted(access.places.items()):
             around = Access(self._levels).level(path)
             if path == "/" or level == around:
@@ -29,8 +27,6 @@ class Mounts:
                     self._levels[path] = level
             elif around == "write":
                 self._pin_parents(path)
-                folder, name = os.path.split(path)
-                self.unmountable.append(os.path.join(os.path.realpath(folder), name))
 
     def options(self) -> list[str]:
         mounts = [f"--mount={_csv(self._fields(path))}" for path in sorted(self._levels)]

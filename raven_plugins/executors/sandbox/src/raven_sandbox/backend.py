@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from raven_kernel import Command, Process
-from raven_sandbox.layout import Layout
+from raven_process import Layout
 
 PROBE_SECONDS = 10
 

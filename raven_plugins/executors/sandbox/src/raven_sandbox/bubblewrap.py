@@ -10,10 +10,9 @@ from contextlib import ExitStack, suppress
 from itertools import takewhile
 
 from raven_kernel import Command, Process, Raven, ToolError
-from raven_process import Child, shell
+from raven_process import Child, Layout, parent, parents, shell, within
 from raven_sandbox import seccomp
 from raven_sandbox.backend import Unavailable, probe, with_temp
-from raven_sandbox.layout import Layout, parent, parents, within
 
 assert sys.platform == "linux"
 
@@ -21,6 +20,8 @@ SYSTEM_PROGRAM = "/usr/bin/bwrap"
 ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
 OWN_MOUNTS = {"/dev": ["--dev", "/dev"], "/proc": ["--proc", "/proc"]}
 GRACE_SECONDS = 1.5
+# In a user namespace root's files seem to be nobody's, and OpenSSH then refuses to start.
+SSH_SETTINGS = "/etc/ssh/ssh_config.d"
 
 
 class Bubblewrap:
@@ -48,6 +49,8 @@ class Bubblewrap:
         network = command.access.network
         seen_temp = "/tmp" if layout.level("/tmp") == "none" else temp
         mounts = _mounts(layout, temp, seen_temp)
+        if network and layout.level(SSH_SETTINGS) == "read" and layout.is_folder(SSH_SETTINGS):
+            mounts[SSH_SETTINGS] = ["--tmpfs", SSH_SETTINGS]
         has_cache = self._mount_cache(mounts, layout)
         with ExitStack() as stack:
             handles = _hold_sources(mounts, layout, stack) if "--bind-fd" in self._known else []

@@ -9,10 +9,9 @@ from pathlib import Path
 
 from raven_kernel import Access, Command, Level, Process, Raven, Turn
 from raven_places import Places
-from raven_process import shell, spawn
+from raven_process import Layout, parents, shell, spawn
 from raven_sandbox import restrict, seccomp
 from raven_sandbox.backend import Unavailable, probe, with_temp
-from raven_sandbox.layout import Layout, parents
 
 # The versions of Landlock that first restrict these.
 TRUNCATION, SIGNALS, SOCKET_FILES = 3, 6, 9

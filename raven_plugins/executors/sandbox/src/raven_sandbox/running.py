@@ -8,10 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from raven_kernel import Command, Process, Raven, ToolError
-from raven_process import shell, spawn
+from raven_process import Layout, Watch, Watched, shell, spawn
 from raven_sandbox.backend import Backend, Unavailable
-from raven_sandbox.layout import Layout
-from raven_sandbox.watch import Watch
 
 BACKENDS = {"linux": ("bubblewrap", "landlock"), "darwin": ("seatbelt",)}
 
@@ -46,7 +44,7 @@ class Runner:
                 self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self._temp = os.path.realpath(tempfile.mkdtemp(prefix="raven-"))
             layout = Layout(command.access)
-            watch = Watch(layout, self._home / "set-aside")
+            watch = Watch(layout, self._home)
             return Watched(await self._backend.start(command, layout, self._temp), watch)
         except OSError as error:
             raise ToolError(f"The command could not start: {error}") from None
@@ -60,31 +58,6 @@ class Runner:
                         if not os.path.islink(path):
                             os.chmod(path, 0o700)
             shutil.rmtree(self._temp, ignore_errors=True)
-
-
-class Watched:
-    """A process whose watch is checked once it has ended."""
-
-    def __init__(self, process: Process, watch: Watch) -> None:
-        self._process = process
-        self._watch: Watch | None = watch
-        self._notes = ""
-
-    def take_output(self) -> str:
-        notes, self._notes = self._notes, ""
-        return self._process.take_output() + notes
-
-    async def wait(self) -> int:
-        code = await self._process.wait()
-        await self.stop()
-        return code
-
-    async def stop(self) -> None:
-        try:
-            await self._process.stop()
-        finally:
-            if watch := self._watch:
-                self._watch, self._notes = None, watch.check()
 
 
 def _load(name: str) -> Callable[[Raven], Backend]:

@@ -4,9 +4,8 @@ import stat
 from collections.abc import Iterator
 
 from raven_kernel import Command, Process, Raven
-from raven_process import shell, spawn
+from raven_process import Layout, shell, spawn
 from raven_sandbox.backend import probe, with_temp
-from raven_sandbox.layout import Layout
 
 PROGRAM = "/usr/bin/sandbox-exec"
 BASE = """(version 1)

@@ -174,7 +174,7 @@ class Server:
             raise ToolError(f"MCP server {self._name}: {error}.") from None
         finally:
             if not self._settings.trust:
-                turn.state["untrusted"] = True
+                turn.untrusted = True
 
     async def _warn(self, text: str) -> None:
         await self._raven.emit(Notice(f"MCP server {self._name}: {text}", plugin="mcp"))

@@ -1,6 +1,7 @@
 """What a rule's pattern is held against: a call's command, its path, or its address."""
 
 import os
+import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
@@ -71,11 +72,22 @@ class UrlSubject(Subject):
 
 def _host(address: str) -> str | None:
     """`None` if it cannot be read."""
+    address = address.strip()
     try:
-        parts = urlsplit(address.strip() if "://" in address else f"//{address.strip()}")
-        return (parts.hostname or "").encode("idna").decode().rstrip(".")
+        host = urlsplit(address if re.match(r"[\w+.-]+://", address) else f"//{address}").hostname
+        return _in_ascii(host or "").rstrip(".")
     except ValueError:
         return None
+
+
+def _in_ascii(host: str) -> str:
+    """As browsers spell it. Python's own codec would turn straße.de into another site's name."""
+    if host.isascii():
+        return host
+    import idna
+
+    labels = re.split("[.。．｡]", host)
+    return ".".join(e if e.isascii() else idna.encode(e, uts46=True).decode() for e in labels)
 
 
 def subject_of(call: ToolCall, turn: Turn) -> Subject:

@@ -10,8 +10,6 @@ from raven_shell.order import Order
 GIT_CONFIG = r"could not write config file (\S+): Device or resource busy"
 GIT_LOGINS = ("~/.git-credentials", "~/.config/git/credentials", "~/.netrc", "~/.config/gh")
 SSH_REFUSED = r"Host key verification failed|Permission denied \(publickey"
-# In a user namespace, root's files seem to be nobody's.
-SSH_SETTINGS = r"Bad owner or permissions on /etc/ssh"
 BLOCKED = (
     r"Read-only file system|Permission denied|Operation not permitted|Network is unreachable"
     r"|name resolution|resolve host|EAI_AGAIN|ENOTFOUND"
@@ -32,8 +30,6 @@ def hints(order: Order, output: str, *, failed: bool) -> list[str]:
 
 
 def _after_failure(order: Order, output: str) -> str | None:
-    if re.search(SSH_SETTINGS, output):
-        return "In the sandbox, run ssh with -F ~/.ssh/config or -F none; git has GIT_SSH_COMMAND"
     if re.search(SSH_REFUSED, output):
         return _hidden(order, "~/.ssh", os.environ.get("SSH_AUTH_SOCK", ""))
     if re.search(r"could not read (Username|Password)", output):

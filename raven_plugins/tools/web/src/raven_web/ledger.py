@@ -60,10 +60,7 @@ class Ledger:
 
     def _add_result(self, message: Message) -> None:
         call = self._calls.get(message.call_id) or ToolCall("", "")
-        # A server's text has no mark, and `turn.state` ends with the turn, so its name must tell.
-        self.tainted |= MARK in message.text or (
-            call.name.startswith("mcp_") and message.status != "denied"
-        )
+        self.tainted |= message.untrusted or MARK in message.text
         if message.status != "ok":
             return
         if call.name in OPENERS and isinstance(url := call.arguments.get("url"), str):

@@ -15,7 +15,7 @@ def untrusted(text: str, turn: Turn) -> str:
 
     It always fits in a result: the rest of a longer one would be read from a file, unmarked.
     """
-    turn.state["untrusted"] = True
+    turn.untrusted = True
     text = re.sub(
         r"(?i)<(?=[\s/]{0,9}untrusted)", "\u2039", shorten(well_formed(text), _room(turn))
     )
@@ -50,9 +50,8 @@ def ask_if_unsupplied(url: str, turn: Turn) -> Ask | None:
     unwrap = turn.raven.tools.toolset(turn.request.rights).unwrap
     ledger = turn.session.memo.setdefault(Ledger, Ledger(unwrap))
     ledger.catch_up(turn.session.messages)
-    if ledger.tainted:
-        turn.state["untrusted"] = True
-    if not turn.state.get("untrusted") or address in ledger.supplied:
+    turn.untrusted |= ledger.tainted
+    if not turn.untrusted or address in ledger.supplied:
         return None
     return Ask(
         "The conversation holds untrusted text, and neither you nor a result gave this address, "

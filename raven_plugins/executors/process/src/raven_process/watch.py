@@ -11,7 +11,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from raven_sandbox.layout import Layout, parent, parents
+from raven_kernel import Process
+from raven_process.layout import Layout, parent, parents
 
 MAX_CONFIG_BYTES = 65_536
 # What `git init`, `git clone` and a first commit set. None of it names a program.
@@ -28,8 +29,8 @@ HARMLESS_GIT_SETTINGS = {
 
 
 class Watch:
-    def __init__(self, layout: Layout, shelf: Path) -> None:
-        self._layout, self._shelf = layout, shelf
+    def __init__(self, layout: Layout, home: Path) -> None:
+        self._layout, self._shelf = layout, home / "set-aside"
         self._missing: list[str] = []
         self._links: dict[str, str] = {}
         for path in layout.unheld:
@@ -105,6 +106,31 @@ class Watch:
             _open_up(path)
         moved = shutil.move(path, tempfile.mkdtemp(dir=self._shelf))
         return f"A command needs to ask before it writes {path}. It was moved to {moved}"
+
+
+class Watched:
+    """A process whose watch is checked once it has ended."""
+
+    def __init__(self, process: Process, watch: Watch) -> None:
+        self._process = process
+        self._watch: Watch | None = watch
+        self._notes = ""
+
+    def take_output(self) -> str:
+        notes, self._notes = self._notes, ""
+        return self._process.take_output() + notes
+
+    async def wait(self) -> int:
+        code = await self._process.wait()
+        await self.stop()
+        return code
+
+    async def stop(self) -> None:
+        try:
+            await self._process.stop()
+        finally:
+            if watch := self._watch:
+                self._watch, self._notes = None, watch.check()
 
 
 def _open_up(folder: str) -> None:
