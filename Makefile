@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV := $(shell command -v uv || echo .cache/uv/bin/uv)
 BIN := .venv/bin
 
-.PHONY: setup demo test test-real lint phrases bench
+.PHONY: setup demo test test-real lint docs phrases bench
 
 setup: $(UV)
 	@$(UV) sync --quiet --all-packages --python $(PYTHON)
@@ -24,6 +24,9 @@ lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy raven_kernel/src raven_plugins/*/*/src
+
+docs: setup
+	$(BIN)/python tests/support/hook_reference.py
 
 phrases: setup
 	$(BIN)/python tests/support/phrases.py

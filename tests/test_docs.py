@@ -31,3 +31,10 @@ def test_every_setting_is_documented():
     keys = [*type(settings).model_fields, *type(settings.limits).model_fields]
     page = (ROOT / "docs/settings.md").read_text()
     assert [key for key in keys if not re.search(rf"`\[*{key}\b", page)] == []
+
+
+def test_a_tool_a_hook_a_setting_and_a_test_take_twenty_lines():
+    page = blocks(ROOT / "docs/tutorial.md")
+    source = "".join(block.text for block in page if block.title.endswith("signer.py"))
+    assert all(part in source for part in ("@tool", "after_send", "Settings", "def test_"))
+    assert len(source.splitlines()) <= 20

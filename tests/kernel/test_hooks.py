@@ -240,7 +240,7 @@ async def test_a_faulty_phase_is_skipped_and_reported(make_raven, notices, home,
 
 
 @pytest.mark.parametrize("style", ["sync", "async"])
-async def test_a_stuck_hook_costs_a_turn_its_limit_once(make_raven, notices, style):
+async def test_a_stuck_hook_costs_a_turn_its_limit_once(make_raven, notices, home, style):
     release = threading.Event()
 
     def stuck():
@@ -256,6 +256,7 @@ async def test_a_stuck_hook_costs_a_turn_its_limit_once(make_raven, notices, sty
         assert (await raven.run("x")).text == "done"
     release.set()
     assert notices().count("Plugin mine: before_iteration was skipped: it took more than") == 1
+    assert '"plugin": "mine"' in (home / "logs/raven.log").read_text()
 
 
 @pytest.mark.parametrize("fault", ["hangs", "raises", "returns false"])

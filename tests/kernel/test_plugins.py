@@ -185,7 +185,7 @@ async def test_a_file_cannot_pass_itself_off_as_an_installed_plugin(make_raven, 
 async def test_only_keeps_what_is_named_required_or_needed(make_raven):
     async with make_raven(only=["shell"]) as raven:
         on = {name for name, each in raven.plugins.items() if each.state == "on"}
-    assert {"shell", "sandbox", "permissions", "sessions", "openai"} <= on
+    assert {"shell", "sandbox", "permissions", "broker", "secrets", "sessions", "openai"} <= on
     assert not on & {"files", "instructions"}
 
 

@@ -3,7 +3,7 @@
 any block with title="PATH"  is saved there
 sh                           must succeed, on a terminal
 console                      the same for each `$ ` line, which must print what follows it
-python                       must run; it may await at the top
+python                       must run, after the page's earlier imports; it may await at the top
 toml                         must be right as the settings file
 text                         is no example
 
@@ -68,6 +68,7 @@ class Reader:
         endpoint.always = obedient
         (home := folder / "reader").mkdir()
         self.scratch, self.monkeypatch, self.folder = folder, monkeypatch, Path.cwd()
+        self.imports = ""
         monkeypatch.setenv("HOME", str(home))
         monkeypatch.setenv("RAVEN_HOME", str(home / ".raven"))
         monkeypatch.setenv("PATH", str(programs), prepend=os.pathsep)
@@ -97,7 +98,8 @@ class Reader:
             assert re.search(pattern, output := self.sh(command), re.DOTALL), output
 
     def python(self, text):
-        self.start("python", "-c", AWAITING, text)
+        self.start("python", "-c", AWAITING, self.imports + text)
+        self.imports += "".join(re.findall(r"(?m)^(?:import|from \S+ import) [^(\n]*\n", text))
 
     def toml(self, text):
         (file := self.scratch / "example.toml").write_text(text, "utf-8")

@@ -21,6 +21,8 @@ class Event:
 
 @dataclass(frozen=True)
 class TurnStarted(Event):
+    """A turn has left its queue."""
+
     request: "TurnRequest"
 
 
@@ -33,32 +35,44 @@ class ModelStarted(Event):
 
 @dataclass(frozen=True)
 class TextDelta(Event):
+    """A piece of the answer."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class ReasoningDelta(Event):
+    """A piece of the model's reasoning."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class ModelFinished(Event):
+    """An attempt has succeeded."""
+
     model: str
     usage: Usage
 
 
 @dataclass(frozen=True)
 class MessageAdded(Event):
+    """A message has been stored."""
+
     message: Message
 
 
 @dataclass(frozen=True)
 class ToolStarted(Event):
+    """Once for each call, before its gates."""
+
     call: ToolCall
 
 
 @dataclass(frozen=True)
 class ToolProgress(Event):
+    """A running tool says how far it has got."""
+
     call_id: str
     text: str
     fraction: float | None = None
@@ -66,6 +80,8 @@ class ToolProgress(Event):
 
 @dataclass(frozen=True)
 class ToolFinished(Event):
+    """Once for each call, also a denied one."""
+
     call: ToolCall
     result: ToolResult
 
@@ -81,6 +97,8 @@ class Notice(Event):
 
 @dataclass(frozen=True)
 class TurnEnded(Event):
+    """The reply is about to be delivered."""
+
     reply: "Reply"
 
 

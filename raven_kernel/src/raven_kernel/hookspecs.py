@@ -1,7 +1,6 @@
 """Every hook of the kernel.
 
-An implementation names only the arguments that it wants, and is sync or async. `settings` is always
-the implementing plugin's own.
+docs/hooks.md is made from the docstrings, and from the comment that opens each family.
 """
 
 from __future__ import annotations
@@ -29,7 +28,8 @@ hookspec = pluggy.HookspecMarker("raven")
 hookimpl = pluggy.HookimplMarker("raven")
 
 
-# Registration: once, at start. A hook that yields its result is resumed at shutdown.
+# Registration: Called once, at start. A hook that yields its result is resumed at shutdown. If one
+# raises or overruns, its plugin is failed and none of its parts take effect.
 
 
 @hookspec
@@ -49,7 +49,11 @@ def register_tools(raven: Raven, settings: Any) -> Iterable[Tool | FunctionTool]
 
 @hookspec
 def register_channels(raven: Raven, settings: Any) -> Mapping[str, Channel | Outlet] | None:
-    """Offer channels by name. A reply goes to the channel of its request's actor."""
+    """Offer channels by name. A reply goes to the channel of its request's actor.
+
+    An `Outlet` has `send(chat, reply)`, and `show(chat, event)` if it streams. A `Channel` also has
+    `receive()`, which yields `Incoming` messages.
+    """
 
 
 @hookspec
@@ -57,7 +61,8 @@ def register_slash_commands(raven: Raven, settings: Any) -> Iterable[SlashComman
     """Offer `/commands` that users type in place of a message."""
 
 
-# Takeover: the first result wins, and the kernel does the work if there is none.
+# Takeover: The first result wins, and the kernel does the work if there is none. A hook that raises
+# fails that turn or call.
 
 
 @hookspec
@@ -72,7 +77,7 @@ def run_turn(turn: Turn, settings: Any) -> Reply | None:
 
 @hookspec
 def call_model(request: ModelRequest, turn: Turn, settings: Any) -> ModelResponse | None:
-    """Answer a model request, in place of the providers, retries and fallback."""
+    """Answer a model request, in place of the window fit, the providers, retries and fallback."""
 
 
 @hookspec
@@ -80,7 +85,7 @@ def run_tool(call: ToolCall, tool: Tool, turn: Turn, settings: Any) -> ToolResul
     """Give the result of a call that has passed the gates, in place of the tool."""
 
 
-# Prompt: collected once a turn.
+# Prompt: Collected once a turn. A hook that raises or overruns is skipped and reported.
 
 
 @hookspec
@@ -93,17 +98,24 @@ def add_context(text: str, turn: Turn, settings: Any) -> str | None:
     """Add what changes, such as the time. It rides with the message, and is stored with it."""
 
 
-# Phases: piped, each hook seeing what the one before it changed.
+# Phases: Each hook sees what the one before it changed. One that raises is skipped and reported,
+# and one that overruns is skipped for the rest of the turn. A string means `Decision(text=...)`. In
+# a `Decision`, `answer` ends the turn with that reply, and `rollback` takes the step out of the
+# history and asks again, though it cannot undo what tools did; both end the chain of hooks. A
+# `note` is said to the model before its next step.
 
 
 @hookspec
 def before_user_inbound(text: str, turn: Turn, settings: Any) -> Decision | str | None:
-    """A user's message has arrived. Decides `text`, `answer` or `note`."""
+    """A user's message has arrived; no other origin's is seen. Decides `text`, `answer`, `note`."""
 
 
 @hookspec
 def before_iteration(tools: Sequence[Tool], turn: Turn, settings: Any) -> Decision | None:
-    """The model is about to be asked. Decides `tools`, `answer` or `note`."""
+    """The model is about to be asked. Decides `tools`, `answer` or `note`.
+
+    Changing the tools changes the start of the request, so the vendor's cache misses.
+    """
 
 
 @hookspec
@@ -120,12 +132,17 @@ def after_iteration(
 
 @hookspec
 def terminal_answerless(reason: str, turn: Turn, settings: Any) -> Decision | str | None:
-    """The turn is about to fail for want of an answer. Text, or an `answer`, rescues it."""
+    """The model said nothing three times, or met a limit. Text, or an `answer`, saves the turn."""
 
 
 @hookspec
 def after_send(text: str, turn: Turn, settings: Any) -> Decision | str | None:
-    """The reply is about to leave. Decides `text` or `answer`; the history is not changed."""
+    """The reply is about to leave. Decides `text` or `answer`; the history is not changed.
+
+    Set `holds_stream = True` in the module if the hook must see the text before anybody does. No
+    text is streamed then, and if the hook fails the reply is withheld. `message_added` events still
+    hold the model's words.
+    """
 
 
 @hookspec
@@ -140,17 +157,21 @@ def after_tool_call(
     """Change a result before it is bounded, stored and shown to the model."""
 
 
-# Gates: the strictest verdict wins, and a gate that fails denies.
+# Gates: The strictest verdict wins, and a gate that raises or overruns denies.
 
 
 @hookspec
 def check_tool_call(
     call: ToolCall, tool: Tool, turn: Turn, settings: Any
 ) -> Deny | Ask | list[Ask] | None:
-    """Judge a call whose arguments are valid."""
+    """Judge a call whose arguments are valid.
+
+    `Ask(reason, scope)` names the right that is asked for, so that a lasting approval covers only
+    that. The default scope is the plugin's name.
+    """
 
 
-# Checks: collected by `raven doctor`.
+# Checks: Collected by `raven doctor`.
 
 
 @hookspec
@@ -158,7 +179,7 @@ def diagnose(raven: Raven, probe: bool, settings: Any) -> list[Finding] | None:
     """Say what is well and what is not. Only with `probe` may it reach out, or cost money."""
 
 
-# Events: results are ignored.
+# Events: The turn waits for these hooks, and ignores their results.
 
 
 @hookspec

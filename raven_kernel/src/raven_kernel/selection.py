@@ -59,7 +59,7 @@ def how_to_install(name: str) -> str:
 
 
 def _narrow(candidates: list[Plugin], named: Collection[str]) -> list[Plugin]:
-    """The named plugins, the required ones, and what those and any turn need."""
+    """The named plugins, the required ones with all that they use, and what any of it needs."""
     kept = [
         plugin
         for plugin in candidates
@@ -69,7 +69,7 @@ def _narrow(candidates: list[Plugin], named: Collection[str]) -> list[Plugin]:
         or SESSIONS in plugin.provides
     ]
     for plugin in kept:
-        for need in plugin.declared("requires"):
+        for need in plugin.declared("requires") + plugin.declared("uses") * plugin.required:
             kept += [p for p in candidates if need in (p.name, *p.provides) and p not in kept]
     return [plugin for plugin in candidates if plugin in kept]
 
