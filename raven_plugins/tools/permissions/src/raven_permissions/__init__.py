@@ -6,11 +6,24 @@ allows, grants, the judge, and a person.
 """
 
 from raven_broker import BROKER
-from raven_kernel import APPROVER, Ask, Deny, Notice, ToolCall, Turn, hookimpl
+from raven_kernel import (
+    APPROVER,
+    Ask,
+    Deny,
+    Event,
+    Notice,
+    Raven,
+    SessionDeleted,
+    ToolCall,
+    Turn,
+    hookimpl,
+    in_thread,
+)
 from raven_permissions import specs
 from raven_permissions.approver import Waterfall
 from raven_permissions.gate import names_no_tool, objection
 from raven_permissions.settings import Settings
+from raven_permissions.store import forget_session
 
 __all__ = ["Settings"]
 
@@ -20,7 +33,8 @@ hookspecs = [specs]
 
 
 @hookimpl
-async def register_services(settings: Settings) -> dict[object, object]:
+async def register_services(raven: Raven, settings: Settings) -> dict[object, object]:
+    settings._home = raven.home
     return {APPROVER: Waterfall(settings)}
 
 
@@ -31,3 +45,9 @@ async def check_tool_call(call: ToolCall, turn: Turn, settings: Settings) -> Den
             if complaint := names_no_tool(rule, turn.raven):
                 await turn.emit(Notice(complaint, plugin="permissions"))
     return objection(call, turn, settings)
+
+
+@hookimpl
+async def on_event(event: Event, settings: Settings) -> None:
+    if isinstance(event, SessionDeleted) and settings._home:
+        await in_thread(forget_session, settings._home, event.session)

@@ -72,6 +72,13 @@ def load(home: Path) -> list[Entry]:
         raise ConfigError(f"{path} cannot be read ({error}). Mend it, or delete it.") from None
 
 
+def forget_session(home: Path, session: str) -> None:
+    """A later session of the same name must not inherit its grants."""
+    if any(each.session == session for each in load(home)):
+        with editing(home) as entries:
+            entries[:] = [each for each in entries if each.session != session]
+
+
 @contextmanager
 def editing(home: Path) -> Iterator[list[Entry]]:
     import portalocker

@@ -1,6 +1,7 @@
 """The `undo` plugin: records what each turn changes in the workspace, and puts it back."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, Field
@@ -8,6 +9,8 @@ from pydantic import BaseModel, Field
 from raven_kernel import (
     Event,
     Notice,
+    Raven,
+    SessionDeleted,
     SlashCommand,
     Tool,
     ToolCall,
@@ -30,10 +33,12 @@ class Settings(BaseModel):
     max_megabytes: float = Field(1000, gt=0)
     keep_turns: int = Field(50, gt=0)
     keep_days: float = Field(30, gt=0)
+    _home: Path  # for events outside a turn, which bring no Raven
 
 
 @hookimpl
-async def register_slash_commands() -> list[SlashCommand]:
+async def register_slash_commands(raven: Raven, settings: Settings) -> list[SlashCommand]:
+    settings._home = raven.home
     return [SlashCommand("undo", "put back the files that the last turn changed", _undo)]
 
 
@@ -51,7 +56,11 @@ async def run_tool(call: ToolCall, tool: Tool, turn: Turn, settings: Settings) -
 
 
 @hookimpl
-async def on_event(event: Event, turn: Turn | None) -> None:
+async def on_event(event: Event, turn: Turn | None, settings: Settings) -> None:
+    if isinstance(event, SessionDeleted):
+        from raven_undo.forgetting import forget_session
+
+        await in_thread(forget_session, settings._home, event.session)
     if not (turn and "undo" in turn.state):
         return
     recorder: Recorder = turn.state["undo"]

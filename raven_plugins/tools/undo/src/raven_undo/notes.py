@@ -30,5 +30,9 @@ def take(home: Path, session: str, *, keep: bool) -> str | None:
     return text.strip()
 
 
+def drop(home: Path, session: str) -> None:
+    _file(home, session).unlink(missing_ok=True)
+
+
 def _file(home: Path, session: str) -> Path:
     return folder(home) / sha256(os.fsencode(session)).hexdigest()[:24]

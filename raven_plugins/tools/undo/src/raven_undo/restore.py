@@ -65,7 +65,7 @@ def undo_last_turn(
         if not dry_run:
             journal.sql("DELETE FROM turns WHERE time >= ?", (time,))
             opening = f"The user undid the file changes of an earlier turn ({text!r})."
-            for each in {session, asker or session}:
+            for each in filter(None, {session, asker}):
                 notes.leave(home, each, "\n".join([opening, *report.outcome()]))
     return report
 
