@@ -18,9 +18,9 @@ from pathlib import Path
 
 import pytest
 
-from raven_kernel import EXECUTOR
 from raven_kernel.testing import ScriptedModel
-from support.executor_contract import SandboxContract, hold, is_held, until
+from raven_kernel.testing.contracts import SandboxContract, until
+from raven_kernel.testing.contracts.commands import hold, is_held
 from support.plugins import Answering
 
 COMMIT = "git add -A && git -c user.name=a -c user.email=a@example.com commit -qm message"
@@ -99,10 +99,11 @@ def serving(handler):
 
 
 class TestContract(SandboxContract):
-    @pytest.fixture
-    async def executor(self, opened):
-        async with opened() as raven:
-            yield raven.service(EXECUTOR)
+    plugin = "sandbox"
+
+    @pytest.fixture(autouse=True)
+    def on_each_backend(self, raven, backend):
+        raven.use(self.plugin, backend=backend)
 
 
 async def test_a_confined_workspace_has_no_way_out_by_a_link(opened, user):

@@ -14,18 +14,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from raven_kernel import EXECUTOR, Rights, ToolError
+from raven_kernel import Rights, ToolError
 from raven_kernel.testing import ScriptedModel, call, say
+from raven_kernel.testing.contracts import ExecutorContract, until
+from raven_kernel.testing.contracts.commands import after, finish, hold, is_held
 from raven_process import MACHINES
-from support.executor_contract import (
-    ExecutorContract,
-    after,
-    finish,
-    hold,
-    is_held,
-    outlives_a_killed_raven,
-    until,
-)
+from support.executors import outlives_a_killed_raven
 
 
 def find_sshd():
@@ -107,11 +101,9 @@ def run_on_lab(configure, make_raven, workspace):
     return run
 
 
+@pytest.mark.usefixtures("configure")
 class TestSsh(ExecutorContract):
-    @pytest.fixture
-    async def executor(self, configure, make_raven):
-        async with make_raven(ScriptedModel()) as raven:
-            yield raven.service(EXECUTOR)
+    plugin = "ssh"
 
     async def test_a_secret_is_on_no_command_line(self, start, workspace):
         secret = os.urandom(8).hex()
@@ -131,11 +123,12 @@ class TestSsh(ExecutorContract):
     async def test_a_command_may_end_its_own_group(self, run):
         assert await run("trap '' TERM; kill 0; echo after; exit 3") == (3, "after\n")
 
-    async def test_a_lost_connection_is_said_and_ends_the_command(self, run, workspace, notices):
+    async def test_a_lost_connection_is_said_and_ends_the_command(self, run, workspace, raven):
+        raven.strict = False
         session = "$(cut -d' ' -f4 /proc/$PPID/stat)"
         code, output = await run(f"{hold('a')} & {after('a.held')}; kill -9 {session}; wait")
         assert (code, output) == (255, "\n[Machine lab cannot be used: the connection ended.]")
-        assert "Machine lab" in notices()
+        assert "Machine lab" in str(raven.events)
         await until(lambda: not is_held(workspace / "a"))
 
 

@@ -1,3 +1,3 @@
 import pytest
 
-pytest.register_assert_rewrite("support.checks", "support.executor_contract")
+pytest.register_assert_rewrite("support.checks")

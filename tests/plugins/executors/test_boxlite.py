@@ -11,7 +11,8 @@ import pytest
 
 from raven_kernel import EXECUTOR, ToolError
 from raven_kernel.testing import ScriptedModel
-from support.executor_contract import ExecutorContract, finish
+from raven_kernel.testing.contracts import ExecutorContract
+from raven_kernel.testing.contracts.commands import finish
 
 REAL = SimpleNamespace(**vars(boxlite.boxlite))
 
@@ -103,11 +104,9 @@ def test_the_stand_ins_have_the_real_signatures(stand_in, real):
             assert parameters(method) == parameters(getattr(getattr(REAL, real), name))
 
 
+@pytest.mark.usefixtures("runtime")
 class TestBoxlite(ExecutorContract):
-    @pytest.fixture
-    async def executor(self, runtime, make_raven):
-        async with make_raven(ScriptedModel(), "boxlite") as raven:
-            yield raven.service(EXECUTOR)
+    plugin = "boxlite"
 
     async def test_bytes_that_are_not_utf8_are_escapes(self, run):
         """The SDK gives text, in which such bytes are already replaced."""

@@ -14,12 +14,9 @@ import pytest
 
 from raven_kernel import EXECUTOR, ToolError
 from raven_kernel.testing import ScriptedModel
-from support.executor_contract import (
-    ExecutorContract,
-    finish,
-    outlives_a_killed_raven,
-    until,
-)
+from raven_kernel.testing.contracts import ExecutorContract, until
+from raven_kernel.testing.contracts.commands import finish
+from support.executors import outlives_a_killed_raven
 from support.plugins import Answering
 
 # It records its arguments, and runs the entry point on this machine with a bare environment.
@@ -76,11 +73,9 @@ def mounts(call):
     return found
 
 
+@pytest.mark.usefixtures("configure")
 class TestDocker(ExecutorContract):
-    @pytest.fixture
-    async def executor(self, configure, make_raven):
-        async with make_raven(ScriptedModel()) as raven:
-            yield raven.service(EXECUTOR)
+    plugin = "docker"
 
 
 async def test_nothing_outlives_a_killed_raven(configure, workspace):

@@ -4,8 +4,8 @@ import pytest
 
 from raven_kernel import EXECUTOR, ConfigError, ToolError
 from raven_kernel.testing import ScriptedModel, call, say
+from raven_kernel.testing.contracts.commands import finish
 from raven_process import MACHINES
-from support.executor_contract import finish
 from support.plugins import Answering
 
 TWO_MACHINES = """

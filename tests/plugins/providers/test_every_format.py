@@ -1,4 +1,4 @@
-"""What holds for every provider and format."""
+"""What holds for every provider and format, beyond the contract."""
 
 import json
 import re
@@ -23,7 +23,7 @@ def look(path, id="call_1"):
     return id, "look", {"path": path}
 
 
-async def test_streams_an_answer_and_records_its_usage_in_one_request(wire, ask, endpoint, events):
+async def test_streams_each_piece_as_it_comes_and_counts_cached_tokens(wire, ask, endpoint, events):
     endpoint.will(wire.answer("Grüße, 世界"))
     reply = await ask(wire)
     assert (reply.status, reply.text) == ("answered", "Grüße, 世界")
@@ -68,21 +68,6 @@ async def test_only_the_last_call_is_distrusted_at_the_output_limit(wire, ask, e
     endpoint.will(wire.answer(calls=calls, ending="length"), wire.answer("ok"))
     await ask(wire)
     assert looked == ["a.md"]
-
-
-async def test_a_stream_that_just_ends_is_never_a_success(wire, ask, endpoint):
-    endpoint.always = wire.answer("The answer is", ending=None)
-    reply = await ask(wire)
-    assert (reply.status, reply.error_kind, reply.text) == ("failed", "incomplete", "")
-    endpoint.will(endpoint.always, wire.answer("The answer is 4"))
-    assert (await ask(wire)).text == "The answer is 4"
-
-
-@pytest.mark.parametrize("ending", ["length", "refusal"])
-async def test_an_answer_that_was_stopped_says_why(wire, ask, endpoint, ending):
-    endpoint.will(wire.answer("Once upon", ending=ending))
-    reply = await ask(wire)
-    assert (reply.status, reply.error_kind, reply.text) == ("failed", ending, "Once upon")
 
 
 @pytest.mark.parametrize("other", FORMATS.values(), ids=FORMATS)
@@ -218,11 +203,6 @@ async def test_a_gateways_error_page_is_a_server_error_without_its_markup(wire, 
     reply = await ask(wire)
     assert reply.error_kind == "server"
     assert "(HTTP 502: Bad gateway)" in reply.error
-
-
-async def test_silence_is_a_timeout(wire, ask, endpoint):
-    endpoint.always = replace(wire.answer("late"), delay=5)
-    assert (await ask(wire, timeout_seconds=0.1, **NO_RETRIES)).error_kind == "timeout"
 
 
 async def test_a_connection_that_drops_is_a_network_error(wire, ask, endpoint):

@@ -1,6 +1,7 @@
 """A real Raven that a plain, synchronous test can drive."""
 
 import asyncio
+import inspect
 import os
 import threading
 from collections.abc import Awaitable, Sequence
@@ -95,8 +96,12 @@ class Harness:
     def app(self) -> Raven:
         """The running `Raven`. Pass its coroutines to `wait`."""
         if self._app is None:
-            self._app = self.wait(self._stack.enter_async_context(self.build()))
+            self._app = self.another()
         return self._app
+
+    def another(self) -> Raven:
+        """A further running Raven on the same home, which stops with the first."""
+        return self.wait(self._stack.enter_async_context(self.build()))
 
     def build(self) -> Raven:
         """A further Raven like this one, not yet started."""
@@ -118,6 +123,10 @@ class Harness:
     def wait(self, work: Awaitable[T]) -> T:
         """Run a coroutine on Raven's own event loop, and return its result."""
         __tracebackhide__ = True
+        if threading.current_thread() is self._thread:
+            if inspect.iscoroutine(work):
+                work.close()
+            raise RuntimeError("This runs on Raven's loop, so await `raven.app`'s own methods.")
         running = asyncio.run_coroutine_threadsafe(self._limited(work), self._loop)
         result = running.result()
         faults, self._faults = self._faults, []
@@ -135,8 +144,14 @@ class Harness:
             self._faults.append(event)
 
     async def _limited(self, work: Awaitable[T]) -> T:
-        async with asyncio.timeout(self.patience_seconds):
-            return await work
+        __tracebackhide__ = True
+        try:
+            async with asyncio.timeout(self.patience_seconds) as limit:
+                return await work
+        except TimeoutError as error:
+            if limit.expired():
+                raise AssertionError(f"Still waiting after {self.patience_seconds} s.") from error
+            raise
 
     async def _clear_loop(self) -> None:
         for task in (others := asyncio.all_tasks() - {asyncio.current_task()}):

@@ -110,9 +110,13 @@ class MovableClock(FakeClock):
 
 
 class FakeChannel:
-    """Keeps the replies that were `sent` and the events that were `shown`, each with its chat."""
+    """Keeps the replies that were `sent` and the events that were `shown`, each with its chat.
 
-    def __init__(self, *incoming: Incoming) -> None:
+    It ends when nothing is `incoming`, unless it `stays_open` for what is appended there later.
+    """
+
+    def __init__(self, *incoming: Incoming, stays_open: bool = False) -> None:
+        self.stays_open = stays_open
         self.incoming = deque(incoming)
         self.sent: list[tuple[str, Reply]] = []
         self.shown: list[tuple[str, Event]] = []
@@ -122,8 +126,11 @@ class FakeChannel:
         return [reply.text for _, reply in self.sent]
 
     async def receive(self) -> AsyncIterator[Incoming]:
-        while self.incoming:
-            yield self.incoming.popleft()
+        while self.incoming or self.stays_open:
+            if self.incoming:
+                yield self.incoming.popleft()
+            else:
+                await asyncio.sleep(0.005)
 
     async def send(self, chat: str, reply: Reply) -> None:
         self.sent.append((chat, reply))
