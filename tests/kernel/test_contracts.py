@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from raven_kernel import SESSIONS, Incoming, hookimpl
+from raven_kernel import SESSIONS, ConfigError, Incoming, hookimpl
 from raven_kernel.session import MemoryStore
 from raven_kernel.testing import FakeChannel
 from raven_kernel.testing.contracts import ChannelContract, StoreContract
@@ -49,6 +49,11 @@ class TestFakeChannel(ChannelContract):
     async def test_what_would_wait_for_its_own_loop_is_refused(self, raven):
         with pytest.raises(RuntimeError, match="await"):
             raven.run("Hello")
+
+
+def test_an_author_who_tests_before_installing_is_told_how_to(raven):
+    with pytest.raises(ConfigError, match="raven plugins install -e"):
+        raven.use("unfinished").run("Hello")
 
 
 @pytest.mark.parametrize("options", [["-p", "no:asyncio"], ["-o", "asyncio_mode=auto"]], ids=str)

@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 
 from raven_kernel.app import Raven
 from raven_kernel.decisions import Ask
+from raven_kernel.errors import ConfigError
 from raven_kernel.events import Event, Notice
 from raven_kernel.hookspecs import hookimpl
 from raven_kernel.messages import ToolCall
@@ -110,7 +111,7 @@ class Harness:
             register_channels=hookimpl(lambda: {"fake": self.channel}),
             register_providers=hookimpl(lambda: [self.model]),
         )
-        return Raven(
+        raven = Raven(
             plugins=[kit, *self._plugins.values()],
             only=(),
             home=self.home,
@@ -119,6 +120,12 @@ class Harness:
             services=self.services,
             listener=self._listen,
         )
+        # The kernel's own advice would look for the author's plugin in a catalogue.
+        for name in self._plugins.keys() - raven.plugins.keys():
+            raise ConfigError(
+                f"No plugin {name!r} is installed. In its folder, run: raven plugins install -e ."
+            )
+        return raven
 
     def wait(self, work: Awaitable[T]) -> T:
         """Run a coroutine on Raven's own event loop, and return its result."""

@@ -1,0 +1,5 @@
+from raven_kernel.testing.contracts import StoreContract
+
+
+class TestStore(StoreContract):
+    plugin = "my-plugin"
