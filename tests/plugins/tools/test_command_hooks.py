@@ -187,10 +187,12 @@ async def test_a_gate_lets_a_large_call_pass_without_reading_it(ask, output):
         (["no-such-program"], "not on PATH"),
         (["./missing.sh"], "there is no file"),
         (["./plain.sh"], "chmod +x"),
+        (["./crlf.sh"], "Windows line endings"),
     ],
 )
 async def test_a_gate_fails_closed(ask, write, command, cause):
     write("hooks/plain.sh", "exit 0")
+    write("hooks/crlf.sh", b"#!/bin/sh\r\n").chmod(0o755)
     reply = await ask(echoing(), {"on": "check_tool_call", "command": command})
     assert reply.tool_calls[0].status == "denied"
     assert cause in reply.text
@@ -318,6 +320,7 @@ async def test_the_workspace_has_no_say_in_what_runs(ask, workspace, home, tmp_p
         ["./through"],
         ["{work}/out"],
         ["./circle"],
+        ["./interpreted"],
     ],
 )
 async def test_what_the_model_can_write_is_refused(ask, workspace, home, command):
@@ -325,6 +328,7 @@ async def test_what_the_model_can_write_is_refused(ask, workspace, home, command
     (home / "hooks/into").symlink_to(script(workspace / "guard", "exit 0"))
     (home / "hooks/through").symlink_to(workspace / "out")
     (home / "hooks/circle").symlink_to("circle")
+    script(home / "hooks/interpreted", "").write_text(f"#!{workspace}/guard\n")
     gate = {"on": "check_tool_call", "command": [e.format(work=workspace) for e in command]}
     assert "the model can write" in (await ask(echoing(), gate)).text
 

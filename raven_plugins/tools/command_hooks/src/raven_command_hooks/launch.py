@@ -15,6 +15,7 @@ INHERITED = (
     *("DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"),
 )
 MAX_LINKS = 40
+MAX_FIRST_LINE = 512
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def prepare(program: Program, turn: Turn) -> Launch:
             )
         )
     values = (each.partition("=")[2] for each in arguments if each.startswith("-"))
-    for path in (str(folder), found, *arguments, *values):
+    for path in (str(folder), found, *arguments, *values, *_interpreter(found)):
         if _exposed(os.path.join(folder, path), access):
             raise RavenError(
                 tr(
@@ -63,6 +64,19 @@ def prepare(program: Program, turn: Turn) -> Launch:
         raise RavenError(tr("{path} is not executable. Run chmod +x on it", path=found))
     make_private_folder(folder)
     return Launch([found, *arguments], folder, environment)
+
+
+def _interpreter(program: str) -> list[str]:
+    """The words of a script's `#!` line, which an installer may have aimed at a project's .venv."""
+    line = b""
+    if os.path.isfile(program) and os.access(program, os.R_OK):
+        with open(program, "rb") as file:
+            line = file.readline(MAX_FIRST_LINE)
+    if not line.startswith(b"#!"):
+        return []
+    if line.endswith(b"\r\n"):
+        raise RavenError(tr("{path} has Windows line endings. Save it with LF", path=program))
+    return os.fsdecode(line[2:]).split()
 
 
 def _exposed(path: str, access: Access) -> bool:

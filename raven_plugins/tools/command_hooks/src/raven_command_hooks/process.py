@@ -12,7 +12,7 @@ from raven_process import KEEPER, Child
 MAX_OUTPUT_BYTES = 10_000_000
 COMPLAINT_BYTES = 100_000
 # The keeper's own input is its lifeline, so the program's comes by another descriptor.
-WITH_INPUT = ("/bin/sh", "-c", 'exec "$@" <"/dev/fd/$0"')
+WITH_INPUT = ("/bin/sh", "-c", 'raven_input=$1; shift; exec "$@" <"/dev/fd/$raven_input"', "sh")
 
 
 class Overrun(RavenError):
