@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from raven_kernel import Raven, hookimpl
+from raven_kernel import Finding, Raven, hookimpl
 
 off_in_safe_mode = True
 
@@ -16,13 +16,33 @@ class Settings(BaseModel):
     servers: dict[str, Any] = {}
 
 
+def full_settings() -> type[BaseModel]:
+    """What `raven config` and `raven doctor` go by."""
+    from raven_mcp.settings import Servers
+
+    return Servers
+
+
 @hookimpl
 async def register_tools(raven: Raven, settings: Settings) -> AsyncIterator[None]:
     """Lists change, so each server adds and removes its own tools."""
-    if not settings.servers:
+    if not settings.servers or _is_checkup(raven):
         yield
         return
     from raven_mcp.server import running
 
     async with running(raven):
         yield
+
+
+@hookimpl
+async def diagnose(raven: Raven, probe: bool) -> list[Finding]:
+    from raven_mcp.diagnosis import findings
+
+    return await findings(raven, probe)
+
+
+def _is_checkup(raven: Raven) -> bool:
+    from raven_config import CHECKUP
+
+    return bool(raven.find(CHECKUP))

@@ -8,24 +8,30 @@ import shlex
 import shutil
 import signal
 import sys
-from pathlib import Path
 from typing import Any, BinaryIO, get_args
 
 import click
 
-from raven_kernel import Json, Mode, Raven, RavenError, default_home
+from raven_config import settings_path
+from raven_kernel import (
+    Json,
+    Mode,
+    Raven,
+    RavenError,
+    config_option,
+    default_home,
+    json_option,
+    print_json,
+    print_table,
+)
 from raven_mcp import config_file
-from raven_mcp.connector import Connector
+from raven_mcp.diagnosis import try_server
 from raven_mcp.files import Files
 from raven_mcp.importing import MAX_BYTES, as_meant, read_foreign
-from raven_mcp.listing import Listing, public_name
 from raven_mcp.masking import masked
 from raven_mcp.settings import SERVER_NAME, Servers, ServerSettings
 
 NO_SERVERS = "There are no MCP servers. See `raven mcp add --help`."
-
-config_option = click.option("--config", metavar="FILE", help="Use another settings file.")
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.group()
@@ -76,7 +82,7 @@ def add(
         raise RavenError("No server was added.")
     trusted = {"trust": True} if trust else {}
     config_file.add_servers(
-        _file(config), {key: as_meant(each) | trusted for key, each in added.items()}
+        settings_path(config), {key: as_meant(each) | trusted for key, each in added.items()}
     )
     for each in added:
         click.echo(f"Added {each}. Try it with `raven mcp test {each}`.")
@@ -90,7 +96,7 @@ def add(
 @config_option
 def remove(name: str, config: str | None) -> None:
     """Remove a server, with its tool list and its login."""
-    config_file.remove_server(_file(config), name)
+    config_file.remove_server(settings_path(config), name)
     if re.fullmatch(SERVER_NAME, name):
         shutil.rmtree(Files(default_home(), name).folder, ignore_errors=True)
     click.echo(f"Removed {name}.")
@@ -101,18 +107,15 @@ def remove(name: str, config: str | None) -> None:
 @json_option
 def list_servers(config: str | None, as_json: bool) -> None:
     """List the servers, with secrets hidden. None is started."""
-    servers = config_file.read_servers(_file(config))
+    servers = config_file.read_servers(settings_path(config))
     rows = [
         {"name": name, "enabled": True, "trust": False, **masked(table)}
         for name, table in servers.items()
     ]
     if as_json:
-        click.echo(json.dumps(rows, indent=2))
+        print_json(rows)
         return
-    for row in rows:
-        state = "off" if not row["enabled"] else "trusted" if row["trust"] is True else "asks"
-        target = row.get("url") or shlex.join([row.get("command", ""), *row.get("args", ())])
-        click.echo(f"{row['name']:16} {state:8} {target}")
+    print_table(map(_summary, rows))
     if not rows:
         click.echo(NO_SERVERS, err=True)
 
@@ -127,12 +130,15 @@ def test(name: str | None, config: str | None, as_json: bool) -> None:
     names = [name] if name else [key for key, each in servers.items() if each.enabled]
 
     async def probe_all() -> list[Json]:
-        return await asyncio.gather(*(_probe(raven, each, servers) for each in names))
+        return await asyncio.gather(*(try_server(raven, each, servers) for each in names))
 
     if not servers:
         click.echo(NO_SERVERS, err=True)
     rows = asyncio.run(probe_all())
-    click.echo(json.dumps(rows, indent=2) if as_json else "\n".join(map(_report, rows)))
+    if as_json:
+        print_json(rows)
+    else:
+        click.echo("\n".join(map(_report, rows)))
     sys.exit(1 if any("error" in row for row in rows) else 0)
 
 
@@ -145,7 +151,7 @@ def login(name: str, config: str | None) -> None:
 
     raven, servers = _configured(config, name)
     asyncio.run(log_in(servers[name], Files(raven.home, name)))
-    row = asyncio.run(_probe(raven, name, servers))
+    row = asyncio.run(try_server(raven, name, servers))
     click.echo(f"Logged in. {_report(row)}")
     sys.exit(1 if "error" in row else 0)
 
@@ -164,10 +170,6 @@ def serve(mode: Mode | None, **passed_on: Any) -> None:
     asyncio.run(serve_stdio(Raven(settings={"mode": mode} if mode else {}, **passed_on)))
 
 
-def _file(config: str | None) -> Path:
-    return Path(config).expanduser() if config else default_home() / "config.toml"
-
-
 def _pairs(given: tuple[str, ...], sign: str, usage: str) -> dict[str, str]:
     parts = [each.partition(sign) for each in given]
     if not all(key.strip() and found for key, found, _ in parts):
@@ -183,25 +185,10 @@ def _configured(config: str | None, name: str | None) -> tuple[Raven, dict[str, 
     return raven, servers
 
 
-async def _probe(raven: Raven, name: str, servers: dict[str, ServerSettings]) -> Json:
-    row: Json = {"name": name}
-    enabled = [key for key, each in servers.items() if each.enabled]
-
-    async def listed(listing: Listing) -> None:
-        row["tools"] = [
-            *(public_name(name, each, enabled) for each in listing.tools),
-            *(public_name(name, each, enabled, reader=True) for each in listing.readers),
-        ]
-        row["warnings"] = listing.left_out
-
-    connector = Connector(servers[name], Files(raven.home, name), raven.workspace, listed)
-    try:
-        await connector.link()
-    except RavenError as error:
-        row["error"] = f"{error}."
-    finally:
-        await connector.close()
-    return row
+def _summary(row: Json) -> tuple[str, str, str]:
+    state = "off" if not row["enabled"] else "trusted" if row["trust"] is True else "asks"
+    target = row.get("url") or shlex.join([row.get("command", ""), *row.get("args", ())])
+    return row["name"], state, target
 
 
 def _report(row: Json) -> str:

@@ -1,6 +1,5 @@
 """What is kept under the home folder for each server."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -17,12 +16,12 @@ class Files(NamedTuple):
     @property
     def folder(self) -> Path:
         """Its tool list and its tokens."""
-        return self.home / "mcp" / self.name
+        return self.home / "secrets" / "mcp" / self.name
 
     @property
     def data(self) -> Path:
         """Where its program runs, unless its settings say otherwise."""
-        return self.home / "mcp-data" / self.name
+        return self.home / "secrets" / "mcp-data" / self.name
 
     @property
     def log(self) -> Path:
@@ -34,16 +33,3 @@ class Files(NamedTuple):
                 log.write(text)
             if self.log.stat().st_size > MAX_LOG_BYTES:
                 self.log.replace(self.log.with_suffix(".log.1"))
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """Readers see the old content or the new, and only the owner can read it."""
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        with open_private(draft, "xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

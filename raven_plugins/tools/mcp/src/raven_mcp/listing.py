@@ -7,8 +7,8 @@ from contextlib import suppress
 from hashlib import sha256
 from typing import Any, NamedTuple, Self
 
-from raven_kernel import Json, shorten
-from raven_mcp.files import Files, write_whole
+from raven_kernel import Json, shorten, write_private
+from raven_mcp.files import Files
 
 READERS = ("resources", "prompts")
 MAX_DESCRIPTION = 4000
@@ -67,7 +67,7 @@ class Listing(NamedTuple):
     def save(self, files: Files, identity: str) -> None:
         content = json.dumps({"format": FORMAT, "identity": identity, **self._asdict()})
         with suppress(OSError):  # without the copy, the next start is only slower
-            write_whole(files.folder / "tools.json", content.encode())
+            write_private(files.folder / "tools.json", content.encode())
 
 
 def public_name(server: str, tool: str, servers: Collection[str], *, reader: bool = False) -> str:

@@ -1,7 +1,6 @@
 """The two ways to a server: a program's standard streams, and streamable HTTP."""
 
 import os
-import shutil
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -16,6 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from raven_kernel import RavenError, in_thread, make_private_folder
 from raven_mcp.files import Files
+from raven_mcp.programs import find_program
 from raven_mcp.settings import ServerSettings
 from raven_process import KEEPER
 
@@ -44,7 +44,7 @@ async def over_stdio(
         raise RavenError(f"its cwd, {folder}, is not a folder")
     parameters = StdioServerParameters(
         command=sys.executable,
-        args=["-I", "-S", str(KEEPER), "--server", _program(settings, base), *args],
+        args=["-I", "-S", str(KEEPER), "--server", find_program(settings, base), *args],
         env={name: os.environ[name] for name in INHERITED if name in os.environ} | settings.env,
         cwd=folder,
     )
@@ -82,16 +82,6 @@ def _logged(files: Files, mask: Callable[[str], str]) -> Iterator[TextIO]:
             yield pipe
     finally:
         copier.join(0.5)  # a server's last words say why it exited
-
-
-def _program(settings: ServerSettings, folder: Path) -> str:
-    command = os.path.expanduser(str(settings.command))
-    wanted = str(folder / command) if os.sep in command else command
-    if found := shutil.which(wanted, path=settings.env.get("PATH")):
-        return os.path.abspath(found)
-    if " " in command:
-        raise RavenError("its command was not found. Give the program alone, and the rest in args")
-    raise RavenError(f"the program {command} was not found, or cannot be run")
 
 
 @asynccontextmanager
