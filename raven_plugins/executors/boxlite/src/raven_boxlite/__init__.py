@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from collections.abc import AsyncIterator
 from importlib import import_module
 from pathlib import Path, PurePath
@@ -10,10 +11,22 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from raven_boxlite.shell import BoxShell, failure
-from raven_kernel import EXECUTOR, Access, Command, Process, Raven, ToolError, hookimpl, in_thread
+from raven_kernel import (
+    EXECUTOR,
+    Access,
+    Command,
+    Finding,
+    Process,
+    Raven,
+    ToolError,
+    hookimpl,
+    in_thread,
+    tr,
+)
 from raven_process import Remote
 
 START_SECONDS = 900  # The first start pulls the image.
+KVM = "/dev/kvm"
 
 provides = [EXECUTOR]
 required = True
@@ -85,6 +98,17 @@ def _shared_folders(access: Access) -> list[str]:
 async def register_services(
     raven: Raven, settings: Settings
 ) -> AsyncIterator[dict[object, object]]:
-    executor = Boxlite(settings, raven.home / "boxlite")
+    executor = Boxlite(settings, raven.home / "cache" / "boxlite")
     yield {EXECUTOR: executor}
     await executor.close()
+
+
+@hookimpl
+def diagnose(raven: Raven, settings: Settings) -> list[Finding] | None:
+    if not isinstance(raven.find(EXECUTOR), Boxlite):
+        return None
+    if sys.platform == "linux" and not os.access(KVM, os.R_OK | os.W_OK):
+        text = tr("{device} is missing, or closed to you, so no box can start.", device=KVM)
+        mend = tr("Turn virtualisation on, and add your user to the group kvm.")
+        return [Finding("boxlite", "problem", text, mend)]
+    return [Finding("boxlite", "ok", settings.image)]

@@ -1,6 +1,6 @@
 """The `direct` executor: commands run on the host, with the user's own rights."""
 
-from raven_kernel import EXECUTOR, Command, Process, hookimpl
+from raven_kernel import EXECUTOR, Command, Finding, Process, Raven, hookimpl, tr
 from raven_process import shell, spawn
 
 provides_default = [EXECUTOR]
@@ -17,3 +17,12 @@ class Direct:
 @hookimpl
 async def register_services() -> dict[object, object]:
     return {EXECUTOR: Direct()}
+
+
+@hookimpl
+async def diagnose(raven: Raven) -> list[Finding] | None:
+    if not isinstance(raven.find(EXECUTOR), Direct):
+        return None
+    text = tr("There is none: commands run on the host, with your own rights.")
+    mend = tr("Turn the plugin sandbox on, and name no other executor under [services].")
+    return [Finding("sandbox", "warning", text, mend)]

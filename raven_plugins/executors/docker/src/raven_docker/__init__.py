@@ -2,16 +2,29 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 from pydantic import BaseModel, Field
 
 from raven_docker.container import Container
 from raven_docker.mounts import Mounts
-from raven_kernel import EXECUTOR, Command, Process, Raven, ToolError, hookimpl, make_private_folder
+from raven_kernel import (
+    EXECUTOR,
+    Access,
+    Command,
+    Finding,
+    Process,
+    Raven,
+    ToolError,
+    hookimpl,
+    make_private_folder,
+    tr,
+)
 from raven_process import Layout, Remote, Watch, Watched
 
 START_SECONDS = 900  # The first start pulls the image.
+PROBE_SECONDS = 20
 # The engines put these into a container unasked, with any password in them.
 PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy")
 
@@ -68,3 +81,35 @@ class Docker:
 @hookimpl
 async def register_services(raven: Raven, settings: Settings) -> dict[object, object]:
     return {EXECUTOR: Docker(settings, raven.home)}
+
+
+@hookimpl
+def diagnose(raven: Raven, probe: bool, settings: Settings) -> list[Finding] | None:
+    if not isinstance(raven.find(EXECUTOR), Docker):
+        return None
+    path = Container.search_path(Access({str(raven.workspace): "write"}))
+    if not (program := shutil.which(os.path.expanduser(settings.program), path=path)):
+        text = tr("The program {name} was not found outside the workspace.", name=settings.program)
+        return [
+            Finding("docker", "problem", text, tr("Install it, or set plugins.docker.program."))
+        ]
+    if probe and (complaint := _engines_complaint(os.path.abspath(program), path)):
+        mend = tr("Start the engine, and check that your user may use it.")
+        return [Finding("docker", "problem", complaint, mend)]
+    return [Finding("docker", "ok", f"{program}, {settings.image}")]
+
+
+def _engines_complaint(program: str, path: str) -> str | None:
+    try:
+        done = subprocess.run(
+            [program, "info"],
+            input=b"",
+            capture_output=True,
+            cwd="/",
+            env=os.environ | {"PATH": path},
+            timeout=PROBE_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    said = done.stderr.decode(errors="replace").strip()[-300:]
+    return (said or tr("The engine does not answer.")) if done.returncode else None

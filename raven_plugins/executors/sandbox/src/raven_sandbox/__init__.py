@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel
 
-from raven_kernel import EXECUTOR, Command, Process, Raven, hookimpl, in_thread
+from raven_kernel import EXECUTOR, Command, Finding, Process, Raven, hookimpl, in_thread
 
 if TYPE_CHECKING:
     from raven_sandbox.running import Runner
@@ -31,6 +31,9 @@ class Sandbox:
     async def start(self, command: Command) -> Process:
         return await self._runner.start(command)
 
+    def finding(self) -> Finding:
+        return self._runner.finding()
+
     async def close(self) -> None:
         if "_runner" in vars(self):
             await in_thread(self._runner.close)
@@ -51,3 +54,9 @@ async def register_services(
         yield {EXECUTOR: sandbox}
     finally:
         await sandbox.close()
+
+
+@hookimpl
+def diagnose(raven: Raven) -> list[Finding] | None:
+    executor = raven.find(EXECUTOR)
+    return [executor.finding()] if isinstance(executor, Sandbox) else None

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 
-from raven_kernel import Command, Process, Raven, ToolError
+from raven_kernel import Command, Finding, Process, Raven, ToolError, tr
 from raven_process import Layout, Watch, Watched, shell, spawn
 from raven_sandbox.backend import Backend, Unavailable
 
@@ -18,22 +18,45 @@ class Runner:
     def __init__(self, raven: Raven, wanted: str) -> None:
         self._home, self._wanted = raven.home, wanted
         self._backend: Backend | None = None
-        self._temp = self._problem = ""
+        self._temp = self._chosen = ""
+        self._problems: dict[str, str] = {}
         for name in BACKENDS.get(sys.platform, ()) if wanted == "auto" else [wanted]:
             try:
                 self._backend = _load(name)(raven)
+                self._chosen = name
                 break
             except Unavailable as error:
-                self._problem = str(error)
+                self._problems[name] = str(error)
 
     def sandboxed(self) -> bool:
         return self._backend.upholds_policy() if self._backend else self._wanted != "auto"
 
+    def finding(self) -> Finding:
+        causes = "".join(f" ({name}: {why})" for name, why in self._problems.items())
+        mend = ""
+        if sys.platform == "linux" and "bubblewrap" in self._problems:
+            mend = tr("Install bubblewrap, and let it make user namespaces.")
+        elif self._wanted != "auto":
+            mend = tr("Run: raven config unset plugins.sandbox.backend")
+        if not self._backend and self._wanted != "auto":
+            text = tr("The chosen sandbox cannot run here, so no command runs.")
+            return Finding("sandbox", "problem", text + causes, mend)
+        if not self._backend:
+            text = tr("No sandbox can run here, so commands run on the host, and each asks first.")
+        elif not self.sandboxed():
+            text = tr(
+                "{name} holds only part of the policy here, so each command asks first.",
+                name=self._chosen,
+            )
+        else:
+            return Finding("sandbox", "ok", self._chosen + causes)
+        return Finding("sandbox", "warning", text + causes, mend)
+
     async def start(self, command: Command) -> Process:
         if not self._backend and self._wanted != "auto":
             raise ToolError(
-                f"The {self._wanted} sandbox cannot run here: {self._problem}. Nothing was run. "
-                "The setting is `backend` in [plugins.sandbox]."
+                f"The {self._wanted} sandbox cannot run here: {self._problems[self._wanted]}. "
+                "Nothing was run. The setting is `backend` in [plugins.sandbox]."
             )
         try:
             if not self._backend:

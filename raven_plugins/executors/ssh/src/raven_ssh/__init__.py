@@ -1,6 +1,8 @@
 """The `ssh` plugin: commands on named machines. The model knows them by name alone."""
 
-from raven_kernel import EXECUTOR, Command, Process, Raven, ToolError, hookimpl
+import asyncio
+
+from raven_kernel import EXECUTOR, Command, Finding, Process, Raven, ToolError, hookimpl
 from raven_process import MACHINES
 from raven_ssh.machine import Machine
 from raven_ssh.settings import Settings
@@ -29,3 +31,9 @@ async def register_services(raven: Raven, settings: Settings) -> dict[object, ob
         places.settings.hidden += [file for m in machines.values() for file in m.private_files()]
     names = [settings.default] if settings.default else list(machines)
     return {MACHINES: machines, EXECUTOR: machines[names[0]] if len(names) == 1 else Undecided()}
+
+
+@hookimpl
+async def diagnose(raven: Raven, probe: bool, settings: Settings) -> list[Finding]:
+    machines = (Machine(name, each, raven) for name, each in settings.machines.items())
+    return await asyncio.gather(*(machine.finding(probe) for machine in machines))

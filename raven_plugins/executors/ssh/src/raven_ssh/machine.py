@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from raven_kernel import Command, Notice, Process, Raven, ToolError
+from raven_kernel import Access, Command, Finding, Notice, Process, Raven, ToolError, tr
 from raven_process import Client, Remote
 from raven_ssh.settings import MachineSettings
 
@@ -60,6 +60,31 @@ class Machine:
         first, slash, rest = self._settings.folder.partition("/")
         folder = f"./{rest}" if first == "~" else first + slash + rest
         return await Remote.start(connection, command, folder, seconds=LOGIN_SECONDS)
+
+    async def finding(self, probe: bool) -> Finding:
+        settings, subject = self._settings, f"ssh.{self._name}"
+        mend = tr("Check [plugins.ssh.machines.{name}].", name=self._name)
+        access = Access({str(self._raven.workspace): "write"})
+        if not shutil.which("ssh", path=Connection.search_path(access)):
+            text = tr("The program ssh was not found.")
+            return Finding(subject, "problem", text, tr("Install the OpenSSH client."))
+        for path in filter(None, (settings.key, settings.known_hosts, settings.config)):
+            if not os.path.exists(file := self._locate(path)):
+                return Finding(subject, "problem", tr("There is no file {file}.", file=file), mend)
+        if not probe:
+            return Finding(subject, "ok", tr("Its settings are sound. --probe logs in."))
+        nothing = Command(line=":", folder=self._raven.workspace, environment={}, access=access)
+        try:
+            process = await self.start(nothing)
+        except ToolError as error:
+            return Finding(subject, "problem", str(error), mend)
+        try:
+            failed = await process.wait()
+        finally:
+            await process.stop()
+        if failed:
+            return Finding(subject, "problem", process.take_output().strip(), mend)
+        return Finding(subject, "ok", tr("It runs commands."))
 
     def private_files(self) -> list[str]:
         """Its key, and the files that hold its address, unless they are hidden already."""

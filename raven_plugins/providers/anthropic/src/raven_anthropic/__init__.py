@@ -8,8 +8,27 @@ from raven_anthropic.families import family_of
 from raven_anthropic.reply import Reader
 from raven_anthropic.request import messages_body
 from raven_anthropic.thinking import betas
-from raven_kernel import Emit, Json, Model, ModelRequest, ModelResponse, Provider, hookimpl
-from raven_wire import Endpoint, Http, Vendor, despite_stale_reasoning, discover_window, read_reply
+from raven_kernel import (
+    Emit,
+    Finding,
+    Json,
+    Model,
+    ModelRequest,
+    ModelResponse,
+    Provider,
+    Raven,
+    hookimpl,
+)
+from raven_wire import (
+    Endpoint,
+    Http,
+    Vendor,
+    check_key,
+    despite_stale_reasoning,
+    discover_window,
+    models_of,
+    read_reply,
+)
 
 VENDOR = Vendor(
     "https://api.anthropic.com", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "/v1(/messages)?"
@@ -63,3 +82,8 @@ async def register_providers() -> AsyncIterator[list[Provider]]:
     http = Http()
     yield [Anthropic(http)]
     await http.close()
+
+
+@hookimpl
+async def diagnose(raven: Raven) -> list[Finding]:
+    return [check_key(VENDOR, model) for model in models_of(raven, Anthropic.name)]

@@ -7,16 +7,18 @@ from importlib import import_module
 
 from raven_kernel import (
     Emit,
+    Finding,
     Json,
     Model,
     ModelRequest,
     ModelResponse,
     Provider,
+    Raven,
     hookimpl,
     in_thread,
 )
 from raven_litellm.routes import DEFAULT_MODELS, route_of
-from raven_wire import Endpoint, Http, chat_body, discover_window
+from raven_wire import Endpoint, Http, chat_body, discover_window, models_of
 
 
 class LiteLLM(Provider):
@@ -69,3 +71,12 @@ async def register_providers() -> AsyncIterator[list[Provider]]:
     http = Http()
     yield [LiteLLM(http)]
     await http.close()
+
+
+@hookimpl
+def diagnose(raven: Raven) -> list[Finding] | None:
+    if not (models := models_of(raven, LiteLLM.name)):
+        return None
+    from raven_litellm.diagnosis import check
+
+    return list(map(check, models))

@@ -6,14 +6,15 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from raven_kernel import Ask, Provider, Raven, ToolCall, Turn, hookimpl
+from raven_kernel import Ask, Finding, Provider, Raven, ToolCall, Turn, hookimpl
 from raven_local.provider import Local
+from raven_wire import models_of
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
-    folder: Path = Path("models")
+    folder: Path = Path("cache/models")
     threads: int | None = Field(None, ge=1, le=512)
 
 
@@ -37,3 +38,11 @@ async def check_tool_call(call: ToolCall, turn: Turn) -> Ask | None:
     if next(authors, None) in provider.small_models and os.path.exists(path):
         return Ask("This small model sometimes changes a file by mistake.")
     return None
+
+
+@hookimpl
+def diagnose(raven: Raven, settings: Settings) -> list[Finding]:
+    from raven_local.diagnosis import check
+
+    shelf = raven.home / settings.folder.expanduser()
+    return [check(model, shelf) for model in models_of(raven, Local.name)]

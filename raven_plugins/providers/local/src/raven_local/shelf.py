@@ -24,8 +24,12 @@ class ModelFile:
     takes_our_template: bool
 
 
+def in_stock(repository: Repository, shelf: Path) -> ModelFile | None:
+    return _read(shelf / _name(repository))
+
+
 def obtain(repository: Repository, shelf: Path, say: Say) -> ModelFile:
-    name = quote(str(repository).replace("/", "--").replace(":", "--"))
+    name = _name(repository)
     folder = shelf / name
     if found := _read(folder):
         return found
@@ -38,6 +42,10 @@ def obtain(repository: Repository, shelf: Path, say: Say) -> ModelFile:
             f"Cannot put {repository} in {shelf}: {error.strerror or error}. "
             "The setting plugins.local.folder names another place."
         ) from None
+
+
+def _name(repository: Repository) -> str:
+    return quote(str(repository).replace("/", "--").replace(":", "--"))
 
 
 def _read(folder: Path) -> ModelFile | None:

@@ -6,7 +6,17 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from raven_kernel import Emit, Json, Model, ModelRequest, ModelResponse, Provider, hookimpl
+from raven_kernel import (
+    Emit,
+    Finding,
+    Json,
+    Model,
+    ModelRequest,
+    ModelResponse,
+    Provider,
+    Raven,
+    hookimpl,
+)
 from raven_openai.families import effort_for, family_of
 from raven_openai.responses_reply import Reader
 from raven_openai.responses_request import responses_body
@@ -15,9 +25,11 @@ from raven_wire import (
     Http,
     Vendor,
     chat_body,
+    check_key,
     despite_stale_reasoning,
     discover_window,
     hiding,
+    models_of,
     read_chat_reply,
     read_reply,
 )
@@ -103,3 +115,8 @@ async def register_providers(settings: Settings) -> AsyncIterator[list[Provider]
     http = Http()
     yield [OpenAI(http, settings)]
     await http.close()
+
+
+@hookimpl
+async def diagnose(raven: Raven) -> list[Finding]:
+    return [check_key(VENDOR, model) for model in models_of(raven, OpenAI.name)]

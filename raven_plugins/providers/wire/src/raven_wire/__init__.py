@@ -2,6 +2,7 @@
 
 from raven_wire.chat_reply import read_chat_reply
 from raven_wire.chat_request import chat_body
+from raven_wire.diagnosis import check_key, key_found, key_lacking, models_of
 from raven_wire.discovery import discover_window
 from raven_wire.encoding import data_url, encode_body, encode_history, fit_id, result_text
 from raven_wire.endpoint import Endpoint, Vendor
@@ -20,6 +21,7 @@ __all__ = [
     "Thought",
     "Vendor",
     "chat_body",
+    "check_key",
     "classify",
     "data_url",
     "despite_stale_reasoning",
@@ -28,7 +30,10 @@ __all__ = [
     "encode_history",
     "fit_id",
     "hiding",
+    "key_found",
+    "key_lacking",
     "message_of",
+    "models_of",
     "nearest_effort",
     "parts_of",
     "read_chat_reply",
