@@ -40,6 +40,7 @@ from raven_kernel.events import (
 )
 from raven_kernel.execution import Access, Command, Executor, Level, Process
 from raven_kernel.findings import Finding
+from raven_kernel.hooks import HookResult
 from raven_kernel.hookspecs import hookimpl, hookspec
 from raven_kernel.language import phrase, tr
 from raven_kernel.log import log_file
@@ -100,6 +101,7 @@ __all__ = [
     "Executor",
     "File",
     "Finding",
+    "HookResult",
     "Image",
     "Incoming",
     "Json",

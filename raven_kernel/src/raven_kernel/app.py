@@ -109,8 +109,8 @@ class Raven:
         async with AsyncExitStack() as stack:
             await self._host.start(stack)
             self._stack = stack.pop_all()
-        running = [plugin.module for plugin in self.plugins.values() if plugin.state == "on"]
-        self._holds_stream = any(getattr(module, "holds_stream", False) for module in running)
+        running = [plugin for plugin in self.plugins.values() if plugin.state == "on"]
+        self._holds_stream = any(plugin.flag("holds_stream") for plugin in running)
         return self
 
     async def __aexit__(self, *error: object) -> None:

@@ -70,7 +70,7 @@ def _broken(name: str, error: BaseException) -> click.Command:
 
 def _translate_click(language: str) -> None:
     """click's own words go through gettext's one global domain, which takes only compiled files."""
-    for name, module in sys.modules.items():
+    for name, module in list(sys.modules.items()):
         if name.startswith("click.") and hasattr(module, "_"):
             vars(module)["_"] = catalogue(KERNEL, language).gettext
 

@@ -47,6 +47,16 @@ class Implementation:
         return {name: settings if name == "settings" else arguments[name] for name in self.wanted}
 
 
+@dataclass(frozen=True)
+class HookResult:
+    """What one plugin's hook was offered in a turn, and what it returned."""
+
+    hook: str
+    plugin: str
+    arguments: Mapping[str, Any]
+    result: Any
+
+
 class Hooks:
     def __init__(self, seconds: float, report: Report) -> None:
         self._seconds = seconds
@@ -55,6 +65,7 @@ class Hooks:
         self._manager.add_hookspecs(hookspecs)
         self._plugins: dict[str, Plugin] = {}
         self._chains: dict[str, list[Implementation]] = {}
+        self.watchers: list[Callable[[HookResult], None]] = []
 
     def add_specs(self, namespace: Any) -> None:
         self._manager.add_hookspecs(namespace)
@@ -70,6 +81,8 @@ class Hooks:
             name = options.get("specname") or attribute
             if options.get("wrapper") or options.get("hookwrapper"):
                 raise RavenError(f"{name} is a wrapper, and Raven's hooks take none.")
+            if name.startswith("register_"):
+                plugin.lateness += bool(options.get("trylast")) - bool(options.get("tryfirst"))
             if name not in specs:
                 if options.get("optionalhook"):
                     continue
@@ -207,7 +220,7 @@ class Hooks:
             return None
 
     async def _skip(self, each: Implementation, error: Exception, turn: Turn | None) -> None:
-        if each.hook == "after_send" and getattr(each.plugin.module, "holds_stream", False):
+        if each.hook == "after_send" and each.plugin.flag("holds_stream"):
             raise RavenError(
                 f"The reply is withheld: {each.plugin.name} must see it first, and failed "
                 f"({explain(error)})."
@@ -218,6 +231,8 @@ class Hooks:
         result = await self._limited(invoke(each.function, **each.pick(arguments)))
         if result is not None and not isinstance(result, expected):
             raise RavenError(f"it cannot return a {type(result).__name__}")
+        for watcher in self.watchers:
+            watcher(HookResult(each.hook, each.plugin.name, dict(arguments), result))
         return result
 
     async def _limited(self, work: Awaitable[T]) -> T:

@@ -73,7 +73,7 @@ class Host:
         # A failed provider is not replaced: its users would get what nobody chose.
         for key in providers:
             self._raven.defaults.pop(key, None)
-        for plugin in start_order(chosen, providers):
+        for plugin in start_order(sorted(chosen, key=lambda each: each.lateness), providers):
             if plugin.state != "failed":
                 with _timed(plugin):
                     await self._start(plugin, providers, stack)
@@ -95,15 +95,18 @@ class Host:
         try:
             with _timed(plugin):
                 plugin.module = _import(plugin)
-            plugin.required |= bool(getattr(plugin.module, "required", False))
+            plugin.required |= getattr(plugin.module, "required", False) is True
             check_api(getattr(plugin.module, "kernel_api", KERNEL_API))
-            plugin.left_out = self._raven.safe_mode and any(plugin.declared("off_in_safe_mode"))
+            plugin.left_out = self._raven.safe_mode and plugin.flag("off_in_safe_mode")
             _check_declarations(plugin)
             for namespace in plugin.declared("hookspecs"):
                 self._raven.hooks.add_specs(namespace)
         except (Exception, SystemExit) as error:
             plugin.module = None
             self._load_errors[plugin] = error
+        if callable(getattr(plugin.module, "required", None)):
+            self._configure(plugin)
+        plugin.required |= plugin.flag("required")
 
     def _configure(self, plugin: Plugin) -> None:
         model = getattr(plugin.module, "Settings", None)

@@ -35,12 +35,21 @@ class Plugin:
     settings: Any = field(default=None, repr=False)
     distribution: Distribution | None = field(default=None, repr=False)
     left_out: bool = False
+    lateness: int = 0
     seconds: float = 0
     parts: dict[str, list[str]] = field(default_factory=dict)
 
     def declared(self, name: str) -> list[Any]:
         value = getattr(self.module, name, ())
         return list(value) if isinstance(value, list | tuple | set) else [value]
+
+    def flag(self, name: str) -> bool:
+        """A declaration that is true, false, or a function of the plugin's settings."""
+        value = getattr(self.module, name, False)
+        try:
+            return bool(value(self.settings) if callable(value) else value)
+        except Exception:
+            return True  # each flag is a precaution
 
     @property
     def provides(self) -> list[Service[Any]]:
@@ -75,7 +84,8 @@ def discover(
 
     for entry in sorted(installed(), key=lambda entry: entry.name):
         if entry.group in ("raven.plugins", "raven.optional"):
-            plugin = Plugin(entry.name, entry.value, entry.load, distribution=entry.dist)
+            load = partial(_instance, entry.load)
+            plugin = Plugin(entry.name, entry.value, load, distribution=entry.dist)
             plugin.optional = entry.group == "raven.optional"
             # Marked in the entry point, it is known to be required even if its import fails.
             plugin.required = "[" in entry.value and "required" in entry.extras
@@ -110,7 +120,12 @@ def _own_version() -> str:
 
 def _from_object(plugin: object) -> Plugin:
     source = f"an object at {id(plugin):#x}"
-    return Plugin(name_of(plugin), source, plugin if isinstance(plugin, type) else lambda: plugin)
+    return Plugin(name_of(plugin), source, partial(_instance, lambda: plugin))
+
+
+def _instance(load: Callable[[], object]) -> object:
+    """A class gives each Raven an object of its own."""
+    return found() if isinstance(found := load(), type) else found
 
 
 def _from_file(file: Path) -> Plugin:

@@ -53,9 +53,17 @@ class Provider(ABC):
         """The `PROVIDER/MODEL` to use when none is set, if the environment has a key for one."""
         return None
 
+    def known_window(self, model: Model) -> int | None:
+        """The model's context window, if that is known without asking anybody."""
+        return None
+
     async def context_window(self, model: Model) -> int | None:
         """Asked once, and only when a request is large enough for it to matter."""
-        return None
+        return self.known_window(model)
+
+    async def list_models(self, model: Model) -> list[str]:
+        """The names that the model's endpoint offers, if it will tell."""
+        return []
 
     def render(self, request: ModelRequest) -> Json:
         """The request as it would be sent, without credentials."""

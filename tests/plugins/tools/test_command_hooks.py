@@ -366,7 +366,7 @@ async def test_the_doctor_finds_programs_that_would_not_run(hooked):
     assert "'echo'" in findings[2].mend
 
 
-def test_safe_mode_runs_no_program_and_required_keeps_tools_guarded(cli, endpoint, write):
+def test_safe_mode_runs_no_program_and_keeps_tools_guarded(cli, endpoint, write):
     gate = '[plugins.command_hooks.programs.x]\non = "check_tool_call"\ncommand = ["false"]'
     write("config.toml", gate)
 
@@ -375,5 +375,6 @@ def test_safe_mode_runs_no_program_and_required_keeps_tools_guarded(cli, endpoin
         return "Denied" in cli("run", "Hi.", *options).stdout
 
     assert denied()
-    assert not denied("--safe-mode")
-    assert denied("--safe-mode", "--set", "plugins.command_hooks.required=true")
+    assert denied("--safe-mode")
+    assert denied("--only", "files")
+    assert not denied("--safe-mode", "--without", "command_hooks")

@@ -17,7 +17,7 @@ from raven_kernel.errors import ConfigError
 from raven_kernel.events import Event, Notice
 from raven_kernel.hookspecs import hookimpl
 from raven_kernel.messages import ToolCall
-from raven_kernel.plugins import name_of
+from raven_kernel.plugins import discover, name_of
 from raven_kernel.services import APPROVER, CLOCK, Approval, Service
 from raven_kernel.testing.stand_ins import FakeChannel, MovableClock, ScriptedModel, Step
 from raven_kernel.turns import Actor, Reply, Turn
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 class Harness:
-    """It runs the plugins that the test `use`s, the required ones, and what a turn needs.
+    """It runs the plugins that the test `use`s, and those of Raven's own that a turn needs.
 
     settings  dotted keys, read when it starts
     services  objects that outrank the plugins' own, read when it starts
@@ -111,8 +111,11 @@ class Harness:
             register_channels=hookimpl(lambda: {"fake": self.channel}),
             register_providers=hookimpl(lambda: [self.model]),
         )
+        found, _ = discover(self.home, (), safe_mode=True)
+        strangers = {name for name, each in found.items() if each.distribution and each.left_out}
         raven = Raven(
             plugins=[kit, *self._plugins.values()],
+            without=strangers - self._plugins.keys(),
             only=(),
             home=self.home,
             workspace=self.workspace,

@@ -1,17 +1,13 @@
 """Runs a real turn as far as its request, and notes what each plugin puts into that."""
 
-import inspect
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
-from typing import Any
 
 from raven_kernel import (
     ConfigError,
     Decision,
     Emit,
+    HookResult,
     Json,
     ModelError,
     ModelRequest,
@@ -22,7 +18,6 @@ from raven_kernel import (
     Turn,
     estimate_tokens,
     hookimpl,
-    in_thread,
     tr,
 )
 from raven_overview.tools import KERNEL
@@ -64,18 +59,7 @@ class Rehearsal:
         _refuse_actions(raven, text)
         _stand_in_if_no_model(raven)
         # The hooks are watched, not called again: a second call may cost, or give something else.
-        for hook in PART_OF_HOOK:
-            chain = raven.hooks.chain(hook)
-            chain[:] = [
-                replace(
-                    each,
-                    function=partial(self._watch, hook, each.plugin.name, each.function),
-                    wanted=(*each.wanted, "request")
-                    if hook == "before_model_call"
-                    else each.wanted,
-                )
-                for each in chain
-            ]
+        raven.hooks.watchers.append(self._watch)
         reply = await raven.run(text, session=session, ephemeral=True)
         if (sent := self._sent) is None:
             failure = ConfigError if reply.error_kind == "config" else RavenError
@@ -88,23 +72,18 @@ class Rehearsal:
             parts.append((("cut", None), _size(await raven.models.fit(sent)) - _size(sent)))
         return [{"part": part, "plugin": by, "tokens": n} for (part, by), n in parts if n]
 
-    async def _watch(
-        self, hook: str, plugin: str, function: Callable[..., Any], /, **offered: Any
-    ) -> Any:
-        if before := offered.get("request"):
+    def _watch(self, seen: HookResult) -> None:
+        if (part := PART_OF_HOOK.get(seen.hook)) is None:
+            return
+        if before := seen.arguments.get("request"):
             self._from_the_loop = self._from_the_loop or before
-        wanted = {name: offered[name] for name in inspect.signature(function).parameters}
-        result = await in_thread(function, **wanted)
-        result = await result if inspect.isawaitable(result) else result
-        tokens = 0
-        if isinstance(result, ModelRequest) and before:
-            tokens = _size(result) - _size(before)
-        elif isinstance(result, Decision) and isinstance(result.note, str):
-            tokens = estimate_tokens(result.note)
-        elif isinstance(result, str) and hook.startswith("add_"):
-            tokens = estimate_tokens(result)
-        self._tokens[PART_OF_HOOK[hook], plugin] += tokens
-        return result
+        match seen.result:
+            case ModelRequest() if before:
+                self._tokens[part, seen.plugin] += _size(seen.result) - _size(before)
+            case Decision(note=str(text)):
+                self._tokens[part, seen.plugin] += estimate_tokens(text)
+            case str(text) if seen.hook.startswith("add_"):
+                self._tokens[part, seen.plugin] += estimate_tokens(text)
 
     def _count_own(self, raven: Raven, request: ModelRequest, turn: str) -> None:
         for tool in request.tools:

@@ -1,9 +1,6 @@
 """Names the files' commands. Where a plugin wants the same name, the file gives way."""
 
-import asyncio
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path
 from unicodedata import normalize
 
@@ -14,40 +11,14 @@ from raven_kernel import Notice, Raven, SlashCommand, tr, visible
 CHAT_COMMANDS = ("new", "exit")
 
 
-@asynccontextmanager
-async def offering(raven: Raven, folder: Path) -> AsyncIterator[list[SlashCommand]]:
-    plain, commands = raven.slash_commands, dict[str, SlashCommand]()
+async def commands_in(folder: Path, raven: Raven) -> list[SlashCommand]:
+    commands: dict[str, SlashCommand] = {}
     for name, file in _listed(folder):
-        if name in commands or name in plain or name in CHAT_COMMANDS:
+        if name in commands or name in raven.slash_commands or name in CHAT_COMMANDS:
             await raven.emit(_taken(name, os.path.join(folder, file)))
         else:
             commands[name] = FileCommand(name, os.path.join(folder, file))
-    raven.slash_commands = table = GivingWay(raven, plain | commands)
-    try:
-        yield list(commands.values())
-    finally:
-        raven.slash_commands = plain
-        await asyncio.gather(*table.telling)
-
-
-class GivingWay(dict[str, SlashCommand]):
-    """The kernel fails a plugin whose name is in its table, so a file's seems free until then."""
-
-    def __init__(self, raven: Raven, commands: dict[str, SlashCommand]) -> None:
-        super().__init__(commands)
-        self._raven = raven
-        self.telling: list[asyncio.Task[None]] = []
-
-    def __contains__(self, name: object) -> bool:
-        if isinstance(command := self.get(str(name)), FileCommand):
-            offering = self._raven.hooks.chain("register_slash_commands")
-            return all(each.plugin.state == "on" for each in offering)
-        return command is not None
-
-    def __setitem__(self, name: str, command: SlashCommand) -> None:
-        if isinstance(loser := self.get(name), FileCommand):
-            self.telling.append(asyncio.create_task(self._raven.emit(_taken(name, loser.path))))
-        super().__setitem__(name, command)
+    return list(commands.values())
 
 
 def _listed(folder: Path) -> list[tuple[str, str]]:

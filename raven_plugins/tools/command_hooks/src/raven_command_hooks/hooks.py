@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
-from raven_command_hooks.settings import NAME, Settings
+from raven_command_hooks.settings import Settings
 from raven_command_hooks.shapes import EVENTS
 from raven_kernel import (
     Ask,
@@ -27,23 +27,23 @@ if TYPE_CHECKING:
 
 
 class CommandHooks:
-    Settings = Settings
+    Settings: TypeAlias = Settings
     off_in_safe_mode = True
-    holds_stream = False
     _used: frozenset[str] = frozenset()
     _programs: "Programs"
 
+    def required(self, settings: Settings) -> bool:
+        return any("check_tool_call" in each.on for each in settings.programs.values())
+
+    def holds_stream(self, settings: Settings) -> bool:
+        return any(each.holds_stream for each in settings.programs.values())
+
     @hookimpl(specname="register_services")
-    async def start(self, raven: Raven) -> None:
-        plugin = raven.plugins[NAME]
-        programs = plugin.settings.programs.values()
-        used = frozenset(hook for each in programs for hook in each.on)
-        # Before all that can fail, the import too: without its gate, no tool may run.
-        plugin.required |= "check_tool_call" in used
+    async def start(self, raven: Raven, settings: Settings) -> None:
         from raven_command_hooks.programs import Programs
 
-        self._programs, self._used = Programs(raven, plugin.settings), used
-        self.holds_stream = any(each.holds_stream for each in programs)
+        self._programs = Programs(raven, settings)
+        self._used = frozenset(hook for each in settings.programs.values() for hook in each.on)
 
     @hookimpl
     async def before_user_inbound(self, text: str, turn: Turn) -> Decision | None:
