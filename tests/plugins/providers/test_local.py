@@ -434,7 +434,7 @@ def test_the_template_shows_only_offered_tools_and_keeps_text_as_text(offered):
 def test_a_dry_run_fetches_nothing_however_large(cli, hub, home):
     done = cli(*command("default", "--dry-run"), input="word " * 4000)
     assert json.loads(done.stdout)["model"] == "default"
-    assert not hub.asked and not (home / "models").exists()
+    assert not hub.asked and not (home / "cache/models").exists()
 
 
 def test_it_is_never_the_default_and_loads_nothing_heavy_at_start(cli):

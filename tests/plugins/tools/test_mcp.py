@@ -62,7 +62,7 @@ async def test_a_known_list_of_200_tools_starts_nothing_and_adds_under_6_kb(
     assert "mcp_types" not in cli("run", "x").stderr
     assert len(big.pids) == 1
     assert 0 < len(endpoint.requests[1].raw) - len(endpoint.requests[0].raw) < 6000
-    assert "hunter2" not in (home / "mcp/big/tools.json").read_text()
+    assert "hunter2" not in (home / "secrets/mcp/big/tools.json").read_text()
 
 
 async def test_changed_settings_or_a_damaged_copy_make_it_ask_again(home, make_raven):
@@ -72,7 +72,7 @@ async def test_changed_settings_or_a_damaged_copy_make_it_ask_again(home, make_r
     other = {"plugins.mcp.servers.s.env.X": "1"}
     async with make_raven(settings=other) as raven:
         assert names(raven) == ["mcp_s_new"]
-    (home / "mcp/s/tools.json").write_text("[1")
+    (home / "secrets/mcp/s/tools.json").write_text("[1")
     async with make_raven(settings=other) as raven:
         assert names(raven) == ["mcp_s_new"]
 
@@ -82,7 +82,7 @@ async def test_the_tools_are_the_same_whichever_server_answers_first(home, make_
     for slow in (0, 1):
         servers[slow].offers("t", start=0.2)
         servers[1 - slow].offers("t")
-        for copy in home.glob("mcp/*/tools.json"):
+        for copy in home.glob("secrets/mcp/*/tools.json"):
             copy.unlink()
         async with make_raven(model := ScriptedModel(say("ok"))) as raven:
             await raven.run("x")
@@ -127,7 +127,7 @@ async def test_a_servers_own_secrets_reach_no_model_log_or_copy(home, make_raven
         assert "not sent" in await raven.call_tool("mcp_s_put", text=seen["API_KEY"])
     hidden = {"API_KEY": "[secret:s_1]", "DB": "postgres://me:[secret:s_2]@db/x"}
     assert {name: seen[name] for name in env} == env | hidden
-    for file in ("logs/mcp-s.log", "mcp/s/tools.json"):
+    for file in ("logs/mcp-s.log", "secrets/mcp/s/tools.json"):
         kept = (home / file).read_text()
         assert (hidden["DB"] in kept, "hush" in kept) == (True, False)
     assert server.calls == ["environment"]
@@ -139,7 +139,12 @@ async def test_a_server_runs_in_the_workspace_only_if_told_to(home, make_raven, 
     async with make_raven() as raven:
         apart = json.loads(await raven.call_tool("mcp_apart_place"))
         assert json.loads(await raven.call_tool("mcp_within_place")) == [str(workspace), "."]
-    assert apart == [str(home / "mcp-data/apart"), str(workspace), str(workspace / "docs"), ".env"]
+    assert apart == [
+        str(home / "secrets/mcp-data/apart"),
+        str(workspace),
+        str(workspace / "docs"),
+        ".env",
+    ]
 
 
 async def test_a_server_that_had_no_tools_is_asked_again(home, make_raven):
@@ -259,7 +264,7 @@ async def test_odd_names_become_distinct_lasting_ones(home, make_raven):
     Stdio(home, "s_a", "b")
     async with make_raven() as raven:
         first = names(raven)
-    (home / "mcp/s/tools.json").unlink()
+    (home / "secrets/mcp/s/tools.json").unlink()
     async with make_raven() as raven:
         assert names(raven) == first
         reached = {await raven.call_tool(name) for name in first}

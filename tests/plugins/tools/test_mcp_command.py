@@ -152,9 +152,9 @@ def test_a_login_is_private_lasts_is_refreshed_and_goes_with_its_server(cli, hom
         assert "mcp_s_t" in done.stdout
         server.token = "second"
         assert run("test").exit_code == 0
-    assert {file.stat().st_mode & 0o777 for file in home.glob("mcp/s/*")} == {0o600}
+    assert {file.stat().st_mode & 0o777 for file in home.glob("secrets/mcp/s/*")} == {0o600}
     run("remove", "s")
-    assert not (home / "mcp/s").exists()
+    assert not (home / "secrets/mcp/s").exists()
 
 
 def test_serve_ends_on_an_interrupt(cli):

@@ -148,7 +148,7 @@ async def test_a_small_ignored_file_is_put_back(agent, workspace, home, line):
     await agent.turn(line)
     await agent.undo()
     assert picture(workspace) == before
-    assert all(path.stat().st_mode & 0o077 == 0 for path in home.glob("undo/**/*"))
+    assert all(path.stat().st_mode & 0o077 == 0 for path in home.glob("cache/undo/**/*"))
 
 
 @pytest.mark.parametrize("earlier", [True, False])
@@ -288,11 +288,11 @@ async def test_the_users_later_work_stays_and_nothing_is_lost(agent, workspace, 
     text = await agent.undo()
     assert "- a (it was changed after the turn)\n- d/ (directory not empty)" in text
     assert [(workspace / name).read_text() for name in "abc"] == ["mine\n", "1\n", "mine\n"]
-    (kept,) = home.glob("undo/v1/workspaces/*/kept/*")
+    (kept,) = home.glob("cache/undo/v1/workspaces/*/kept/*")
     assert str(kept) in text
     assert (kept / "replaced/b").read_text() == "2\n"
     assert (kept / "earlier/a").read_text() == "1\n"
-    assert all(path.stat().st_mode & 0o077 == 0 for path in home.glob("undo/**/*"))
+    assert all(path.stat().st_mode & 0o077 == 0 for path in home.glob("cache/undo/**/*"))
 
 
 async def test_no_link_is_followed_out_of_the_workspace(agent, workspace, tmp_path):
@@ -308,7 +308,7 @@ async def test_credentials_and_ravens_home_are_never_copied(agent, tmp_path, hom
     monkeypatch.setenv("HOME", str(tmp_path))
     sh("cd ..; mkdir .ssh home; echo hush-hush | tee .ssh/id .netrc home/key; echo public >a")
     await agent.turn("echo >../a", workspace=tmp_path)
-    stored = b"".join(path.read_bytes() for path in home.glob("undo/**/*.sqlite*"))
+    stored = b"".join(path.read_bytes() for path in home.glob("cache/undo/**/*.sqlite*"))
     assert b"public" in stored
     assert b"hush-hush" not in stored
 
@@ -326,7 +326,7 @@ async def test_a_huge_workspace_is_given_up_with_one_notice(agent, workspace, no
 
 async def test_a_broken_record_is_reported_and_the_turn_goes_on(agent, workspace, home, notices):
     await agent.turn(writes("a"))
-    next(home.glob("undo/**/*.sqlite")).write_text("rubbish " * 100)
+    next(home.glob("cache/undo/**/*.sqlite")).write_text("rubbish " * 100)
     await agent.turn(writes("b"), "touch c")
     assert notices().count("Undo cannot keep its record") == 1
     os.unlink((await agent.undo()).partition("delete ")[2].removesuffix("."))
@@ -338,13 +338,13 @@ async def test_only_the_newest_turns_and_their_copies_are_kept(agent, workspace,
     agent.settings["keep_turns"] = 2
     for _ in range(12):
         await agent.turn("head -c 500000 /dev/urandom >a")
-    assert next(home.glob("undo/**/*.sqlite")).stat().st_size < 3_000_000
+    assert next(home.glob("cache/undo/**/*.sqlite")).stat().st_size < 3_000_000
     assert ["Nothing" in await agent.undo() for _ in range(3)] == [False, False, True]
 
 
 async def test_a_workspace_that_is_no_longer_used_is_forgotten(agent, home, tmp_path):
     await agent.turn(writes("a"))
-    (old,) = home.glob("undo/v1/workspaces/*")
+    (old,) = home.glob("cache/undo/v1/workspaces/*")
     os.utime(old, (0, 0))
     (tmp_path / "other").mkdir()
     await agent.turn(writes("a"), workspace=tmp_path / "other")
@@ -354,7 +354,7 @@ async def test_a_workspace_that_is_no_longer_used_is_forgotten(agent, home, tmp_
 async def test_a_turn_that_only_reads_leaves_no_trace(agent, home):
     await agent.turn(call("list_dir"))
     assert "Nothing to undo" in await agent.undo()
-    assert not (home / "undo").exists()
+    assert not (home / "cache/undo").exists()
 
 
 async def test_the_command_previews_undoes_and_tells_the_model_once(agent, workspace, cli):

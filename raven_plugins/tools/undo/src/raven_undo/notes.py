@@ -6,7 +6,7 @@ from pathlib import Path
 
 from raven_kernel import open_private
 
-STATE = "undo/v1"
+STATE = "cache/undo/v1"
 """Under Raven's home. A new format takes a new number."""
 
 
