@@ -142,6 +142,24 @@ def test_an_error_names_the_source_and_never_the_value(monkeypatch):
     assert "sk-secret" not in str(error.value)
 
 
+def test_a_wrong_address_is_not_quoted():
+    with pytest.raises(ConfigError, match="must be an address") as raised:
+        Raven(settings={"base_url": "http://me:hunter/2@example.test"})
+    assert "hunter" not in str(raised.value)
+
+
+def test_a_key_does_not_follow_to_another_vendor_behind_a_router(write):
+    write("config.toml", 'model = "litellm/xai/a"\napi_key = "for-xai"')
+    assert Raven(model="litellm/groq/b").settings.api_key is None
+    assert Raven(model="xai/b").settings.api_key.get_secret_value() == "for-xai"
+
+
+async def test_only_keeps_the_plugin_that_is_chosen_for_a_service(write):
+    write("config.toml", '[plugins.direct]\n[services]\nexecutor = "direct"')
+    async with Raven(only=["files"]) as raven:
+        assert raven.plugins["direct"].state == "on"
+
+
 def test_a_key_does_not_follow_a_change_of_vendor(write):
     write("config.toml", 'model = "openai/a"\napi_key = "sk-for-openai"')
     assert Raven(model="openai/b").settings.api_key.get_secret_value() == "sk-for-openai"

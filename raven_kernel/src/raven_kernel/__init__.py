@@ -11,7 +11,7 @@ from raven_kernel.commands import (
     with_raven,
 )
 from raven_kernel.compatibility import KERNEL_API
-from raven_kernel.config import Config, default_home, split_key
+from raven_kernel.config import VARIABLES, Config, default_home, key_destination, split_key
 from raven_kernel.decisions import Ask, Decision, Deny
 from raven_kernel.delivery import Channel, Incoming, Outlet, StreamingOutlet
 from raven_kernel.errors import (
@@ -51,6 +51,7 @@ from raven_kernel.progress import Progress
 from raven_kernel.providers import Emit, ModelRequest, ModelResponse, Provider
 from raven_kernel.services import (
     APPROVER,
+    CHECKUP,
     CLOCK,
     EXECUTOR,
     SESSIONS,
@@ -74,13 +75,16 @@ from raven_kernel.text import estimate_tokens, shorten, visible, well_formed
 from raven_kernel.threads import in_thread
 from raven_kernel.tools import Tool, tool
 from raven_kernel.turns import Actor, Busy, Mode, Origin, Reply, Rights, Turn, TurnRequest
+from raven_kernel.validation import Fault, read_table
 
 __all__ = [
     "APPROVER",
+    "CHECKUP",
     "CLOCK",
     "EXECUTOR",
     "KERNEL_API",
     "SESSIONS",
+    "VARIABLES",
     "Access",
     "Actor",
     "Approval",
@@ -99,6 +103,7 @@ __all__ = [
     "ErrorKind",
     "Event",
     "Executor",
+    "Fault",
     "File",
     "Finding",
     "HookResult",
@@ -159,6 +164,7 @@ __all__ = [
     "in_thread",
     "installed",
     "json_option",
+    "key_destination",
     "log_file",
     "make_private_folder",
     "open_private",
@@ -167,6 +173,7 @@ __all__ = [
     "print_json",
     "print_table",
     "raven_options",
+    "read_table",
     "shorten",
     "split_key",
     "suggest",

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import redirect_stdout
@@ -15,7 +16,7 @@ from pydantic_core import to_jsonable_python
 from raven_kernel.app import Raven
 from raven_kernel.events import Event, Notice
 from raven_kernel.language import tr
-from raven_kernel.text import visible
+from raven_kernel.text import UNSAFE, visible
 from raven_kernel.turns import Turn
 
 T = TypeVar("T")
@@ -75,7 +76,8 @@ def with_raven(work: Callable[[Raven], Awaitable[T]], **options: Any) -> T:
 
 def print_json(value: object) -> None:
     plain = to_jsonable_python(value, fallback=str)
-    click.echo(json.dumps(plain, indent=2, ensure_ascii=False).encode(errors="backslashreplace"))
+    text = json.dumps(plain, indent=2, ensure_ascii=False)
+    click.echo(re.sub(UNSAFE, lambda found: f"\\u{ord(found[0]):04x}", text).encode())
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:

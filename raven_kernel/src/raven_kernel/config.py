@@ -16,12 +16,7 @@ from raven_kernel.settings import Profile, Settings, Switches
 from raven_kernel.validation import KeyPath, M, Untyped, validate
 
 MAX_FILE_BYTES = 1_000_000
-VARIABLES = {
-    "RAVEN_MODEL": "model",
-    "RAVEN_BASE_URL": "base_url",
-    "RAVEN_API_KEY": "api_key",
-    "RAVEN_LANGUAGE": "language",
-}
+VARIABLES = {key: f"RAVEN_{key.upper()}" for key in ("model", "base_url", "api_key", "language")}
 SWITCHES = tuple(Switches.model_fields)
 Layer = Mapping[tuple[str, ...], tuple[str, Any]]
 
@@ -60,7 +55,7 @@ class Config:
             content = _read(self.file) if file or os.path.lexists(self.file) else b""
         self.tree = _parse(self.file, content)
         self._sources: dict[KeyPath, str] = {}
-        named = {name: key for name, key in VARIABLES.items() if os.environ.get(name)}
+        named = {name: key for key, name in VARIABLES.items() if os.environ.get(name)}
         self._override({(key,): (name, Untyped(os.environ[name])) for name, key in named.items()})
         self.profile = Profile.model_construct() if profile is None else self._choose(profile)
         self._override(
@@ -111,7 +106,7 @@ class Config:
         return profile
 
     def _override(self, layer: Layer) -> None:
-        meant_for = self._destination()
+        meant_for = key_destination(self.tree)
         for path, (source, value) in layer.items():
             table = self.tree
             for depth, key in enumerate(path[:-1], 1):
@@ -125,12 +120,14 @@ class Config:
             if value != {} or path[-1] not in table:
                 table[path[-1]], self._sources[path] = deepcopy(value), source
         # A key that was set for one vendor or address must not be sent to another.
-        if meant_for and meant_for != self._destination() and ("api_key",) not in layer:
+        if meant_for and meant_for != key_destination(self.tree) and ("api_key",) not in layer:
             self.tree.pop("api_key", None)
 
-    def _destination(self) -> str:
-        address = str(self.tree.get("base_url", "")).rstrip("/")
-        return address or str(self.tree.get("model", "")).partition("/")[0]
+
+def key_destination(table: Json) -> str:
+    """Where a table's `api_key` goes: its address, or else its vendor, also behind a router."""
+    address = str(table.get("base_url") or "").strip().rstrip("/")
+    return address or str(table.get("model") or "").removeprefix("litellm/").partition("/")[0]
 
 
 def split_key(dotted: str) -> tuple[str, ...]:

@@ -183,5 +183,5 @@ def diagnose(raven: Raven, probe: bool, settings: Any) -> list[Finding] | None:
 
 
 @hookspec
-def on_event(event: Event, turn: Turn | None, settings: Any) -> None:
+def on_event(event: Event, turn: Turn | None, raven: Raven, settings: Any) -> None:
     """Watch what happens. `turn` is `None` outside a turn."""

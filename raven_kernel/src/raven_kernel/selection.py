@@ -51,7 +51,7 @@ def select(
                 names.append(need)
 
     chosen = [known[name] for name in names]
-    return chosen if only is None else _narrow(chosen, named)
+    return chosen if only is None else _narrow(chosen, [*named, *config.settings.services.values()])
 
 
 def how_to_install(name: str) -> str:

@@ -44,6 +44,8 @@ class Approver(Protocol):
 
 
 APPROVER = Service[Approver]("approver")
+CHECKUP = Service[bool]("checkup")
+"""Present while `raven doctor` runs, when a plugin's start should reach and launch nothing."""
 CLOCK = Service[Clock]("clock")
 EXECUTOR = Service[Executor]("executor")
 SESSIONS = Service[SessionStore]("sessions")

@@ -1,6 +1,7 @@
 """The kernel's own settings."""
 
 import re
+from contextlib import suppress
 from hashlib import sha256
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -20,10 +21,11 @@ def _model_name(name: str) -> str:
 def _url(url: str) -> str | None:
     if not (url := url.strip()):
         return None
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("must be an address such as http://127.0.0.1:8080/v1")
-    return url.rstrip("/")
+    with suppress(ValueError):  # its words would quote the address, and any password in it
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url.rstrip("/")
+    raise ValueError("must be an address such as http://127.0.0.1:8080/v1")
 
 
 def _key(key: SecretStr) -> SecretStr | None:

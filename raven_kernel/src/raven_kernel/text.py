@@ -4,12 +4,12 @@ import re
 
 BYTES_PER_TOKEN = 3
 # Control codes, and the marks that reorder text, could make a terminal show what is not there.
-_UNSAFE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+UNSAFE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
 def visible(text: str) -> str:
     """The text as it may be printed on a terminal."""
-    return re.sub(_UNSAFE, lambda found: ascii(found[0])[1:-1], text)
+    return re.sub(UNSAFE, lambda found: ascii(found[0])[1:-1], text)
 
 
 def well_formed(text: str) -> str:

@@ -5,12 +5,14 @@ import re
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails, to_json
 
 from raven_kernel.errors import ConfigError, suggest
+from raven_kernel.language import tr
 from raven_kernel.messages import Json
 from raven_kernel.text import well_formed
 
@@ -25,38 +27,56 @@ class Untyped(str):
     """Text from the environment or the command line, which may stand for a number or a list."""
 
 
+@dataclass(frozen=True)
+class Fault:
+    """`missing` is a required key, and `variable` one that is not set. No value is ever quoted."""
+
+    key: KeyPath
+    text: str
+    kind: Literal["wrong", "missing", "variable"] = "wrong"
+
+
 def validate(
     model: type[M], table: Json, locate: Callable[[KeyPath], str], also: tuple[str, ...] = ()
 ) -> M:
-    """`locate` says where a key was set; `also` names keys that the caller has taken out."""
-    table = _expand(table, (), locate)
+    """`locate` says where a key was set."""
+    if isinstance(found := read_table(model, table, also), list):
+        raise ConfigError("\n".join(f"{locate(each.key)}: {each.text}" for each in found))
+    return found
+
+
+def read_table(model: type[M], table: Json, also: tuple[str, ...] = ()) -> M | list[Fault]:
+    """The settings, or all that is wrong. `also` names keys that the caller has taken out."""
+    unset: dict[KeyPath, Fault] = {}
+    table = _expand(table, (), unset)
     while True:
         try:
             # As JSON, a strict check still lets text be a path or an enum, and a list a tuple.
-            return model.model_validate_json(to_json(table), strict=True, extra="forbid")
+            settings = model.model_validate_json(to_json(table), strict=True, extra="forbid")
+            return list(unset.values()) or settings
         except ValidationError as failure:
             errors = failure.errors()
         if not any([_retype(table, error) for error in errors]):  # noqa: C419 (no short cut)
-            problems = (_describe(model, table, error, locate, also) for error in errors)
-            raise ConfigError("\n".join(dict.fromkeys(problems)))
+            faults = dict.fromkeys(_describe(model, table, error, also) for error in errors)
+            return [*unset.values(), *(each for each in faults if each.key not in unset)]
 
 
-def _expand(value: Any, path: KeyPath, locate: Callable[[KeyPath], str], off: bool = False) -> Any:
-    """In a table that is turned off, such as one MCP server's, a variable may be unset."""
-
+def _expand(value: Any, path: KeyPath, unset: dict[KeyPath, Fault]) -> Any:
     def variable(match: re.Match[str]) -> str:
         if match[1]:
             return match[0][1:]
-        if match[2] not in os.environ and not off:
-            raise ConfigError(f"{locate(path)}: the environment variable {match[2]} is not set.")
+        if match[2] not in os.environ:
+            text = tr("the environment variable {name} is not set.", name=match[2])
+            unset.setdefault(path, Fault(path, text, "variable"))
         return os.environ.get(match[2], match[0])
 
     match value:
         case dict():
-            off = off or value.get("enabled") is False
-            return {key: _expand(item, (*path, key), locate, off) for key, item in value.items()}
+            # In a table that is turned off, such as one MCP server's, a variable may be unset.
+            noted = {} if value.get("enabled") is False else unset
+            return {key: _expand(item, (*path, key), noted) for key, item in value.items()}
         case list():
-            return [_expand(item, (*path, n), locate, off) for n, item in enumerate(value)]
+            return [_expand(item, (*path, index), unset) for index, item in enumerate(value)]
         case str() if isinstance(value, Untyped) or _VARIABLE.search(value):
             return Untyped(well_formed(_VARIABLE.sub(variable, value)))
     return value
@@ -82,25 +102,20 @@ def _retype(table: Json, error: ErrorDetails) -> bool:
 
 
 def _describe(
-    model: type[BaseModel],
-    table: Json,
-    error: ErrorDetails,
-    locate: Callable[[KeyPath], str],
-    also: tuple[str, ...],
-) -> str:
-    """The value is never quoted, since it may be a secret."""
+    model: type[BaseModel], table: Json, error: ErrorDetails, also: tuple[str, ...]
+) -> Fault:
     path = tuple(key for _, key in _walk(table, error["loc"]))
     if error["type"] == "missing":
-        return f"{locate((*path, error['loc'][-1]))}: this setting is required."
+        return Fault((*path, error["loc"][-1]), tr("this setting is required."), "missing")
     if error["type"] in _UNKNOWN_KEY:
         schema = model.model_json_schema()
         known = [
             *_keys_at(schema, path[:-1], schema.get("$defs", {})),
             *(() if path[:-1] else also),
         ]
-        return f"{locate(path)}: unknown key. {suggest(str(path[-1]), known)}"
+        return Fault(path, f"{tr('unknown key.')} {suggest(str(path[-1]), known)}")
     message = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
-    return f"{locate(path)}: {message.replace('an object', 'a table').rstrip('.')}."
+    return Fault(path, f"{message.replace('an object', 'a table').rstrip('.')}.")
 
 
 def _keys_at(schema: Any, path: KeyPath, definitions: Json) -> Iterator[str]:

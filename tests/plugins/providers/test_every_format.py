@@ -281,17 +281,19 @@ def test_a_vendors_key_is_enough(wire, vendor, address, name, cli, second_endpoi
     assert (request.body["model"], request.headers["authorization"]) == (name, f"Bearer {KEY}")
 
 
-@pytest.mark.parametrize("bypass", [False, True])
-async def test_takes_its_proxy_from_the_environment(
-    wire, ask, endpoint, second_endpoint, monkeypatch, bypass
+@pytest.mark.parametrize("local", [False, True])
+async def test_takes_its_proxy_from_the_environment_but_not_for_this_machine(
+    wire, ask, endpoint, second_endpoint, monkeypatch, local
 ):
     monkeypatch.setenv("HTTP_PROXY", second_endpoint.root)
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1" if bypass else "")
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.setenv(name, "")
     second_endpoint.will(wire.answer("by proxy"))
     endpoint.will(wire.answer("direct"))
-    assert (await ask(wire)).text == ("direct" if bypass else "by proxy")
+    reply = await ask(wire, base_url=endpoint.url if local else "http://model.test/v1")
+    assert reply.text == ("direct" if local else "by proxy")
     proxied = [request.path for request in second_endpoint.requests]
-    assert proxied == ([] if bypass else [endpoint.root + wire.path])
+    assert proxied == ([] if local else [f"http://model.test{wire.path}"])
 
 
 @pytest.mark.parametrize("wire", [CHAT, MESSAGES, RESPONSES])

@@ -94,7 +94,6 @@ def test_no_proxy_is_used(init, servers, monkeypatch):
         with pytest.raises(BlockingIOError):
             proxy.accept()
     assert result.returncode == 0
-    assert "Add 127.0.0.1 to the variable NO_PROXY" in result.stderr
 
 
 def test_whatever_else_listens_is_passed_by(init, servers, home):

@@ -1,6 +1,5 @@
 """`raven models`."""
 
-import asyncio
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -82,7 +81,7 @@ async def _survey(raven: Raven, probe: bool) -> Json:
             "address": model.base_url and _without_secrets(model.base_url),
             "window": model.context_window or (provider and await _window(provider, model, probe)),
         }
-        described.append(entry | ({"offers": await _offers(model)} if probe else {}))
+        described.append(entry | ({"offers": await _offers(provider, model)} if probe else {}))
     providers = [
         {
             "name": name,
@@ -94,29 +93,15 @@ async def _survey(raven: Raven, probe: bool) -> Json:
 
 
 async def _window(provider: Provider, model: Model, probe: bool) -> int | None:
-    """Without `probe`, only what the provider knows by heart, and so gives without waiting."""
-    if probe or not (model.base_url or provider.universal):
-        with suppress(RavenError, TimeoutError):
-            async with asyncio.timeout(None if probe else 0):
-                return await provider.context_window(model)
+    with suppress(RavenError):
+        return await provider.context_window(model) if probe else provider.known_window(model)
     return None
 
 
-async def _offers(model: Model) -> list[str] | None:
-    """Only a model's own address and key are known here. Vendors' are their providers' affair."""
-    if not model.base_url:
-        return None
-    from raven_wire import Endpoint, Http
-
-    key = model.api_key and model.api_key.get_secret_value()
-    url = Endpoint(model.base_url, None, official=False).at("/models")
-    http = Http()
-    try:
-        listing = await http.look_up(url, {"Authorization": f"Bearer {key}"} if key else {})
-    finally:
-        await http.close()
-    entries = listing["data"] if isinstance(listing.get("data"), list) else ()
-    return sorted(str(each["id"]) for each in entries if isinstance(each, dict) and "id" in each)
+async def _offers(provider: Provider | None, model: Model) -> list[str]:
+    with suppress(RavenError):
+        return await provider.list_models(model) if provider else []
+    return []
 
 
 def _without_secrets(url: str) -> str:
@@ -137,9 +122,7 @@ def _row(model: Json) -> tuple[object, ...]:
 
 
 def _print_offers(described: list[Json]) -> None:
-    offers = {each["address"]: each["offers"] for each in described if each["address"]}
-    if not offers:
-        click.echo("\n" + tr("Only an endpoint that is set with base_url is asked for its models."))
+    offers = {each["address"] or each["model"].split("/")[0]: each["offers"] for each in described}
     for address, names in offers.items():
         if names:
             text = tr("{address} offers:", address=address)

@@ -25,6 +25,7 @@ from raven_wire import (
     Vendor,
     check_key,
     despite_stale_reasoning,
+    discover_models,
     discover_window,
     models_of,
     read_reply,
@@ -59,6 +60,14 @@ class Anthropic(Provider):
 
     def render(self, request: ModelRequest) -> Json:
         return dict(json.loads(messages_body(request)))
+
+    def known_window(self, model: Model) -> int | None:
+        return family_of(model.name).window if VENDOR.address(model) == VENDOR.url else None
+
+    async def list_models(self, model: Model) -> list[str]:
+        endpoint = VENDOR.endpoint(model)
+        url = endpoint.at("/v1/models") + ("?limit=1000" if endpoint.official else "")
+        return await discover_models(self._http, url, _headers(endpoint))
 
     async def context_window(self, model: Model) -> int | None:
         endpoint, known = VENDOR.endpoint(model), family_of(model.name).window

@@ -4,13 +4,14 @@ import json
 import os
 from collections.abc import AsyncGenerator
 from typing import Any
+from urllib.request import getproxies_environment
 
 from raven_kernel import Emit, Json, ModelRequest, ModelResponse
 from raven_litellm.access import access
 from raven_litellm.failures import as_model_error
 from raven_litellm.library import FAILED_FINISH, litellm, really_finished
 from raven_litellm.routes import route_of
-from raven_wire import chat_body, despite_stale_reasoning, hiding, read_chat_reply
+from raven_wire import LOOPBACK, chat_body, despite_stale_reasoning, hiding, read_chat_reply
 
 SIGNATURE_MARK = "__thought__"
 
@@ -18,6 +19,7 @@ SIGNATURE_MARK = "__thought__"
 async def complete(request: ModelRequest, emit: Emit) -> ModelResponse:
     model = request.model
     route, (url, key) = route_of(model), access(model)
+    _keep_loopback_off_proxies()
     options = {
         "api_base": url,
         "api_key": key,
@@ -38,6 +40,15 @@ async def complete(request: ModelRequest, emit: Emit) -> ModelResponse:
     secrets = (os.environ[name] for name in os.environ if name.endswith(("_KEY", "_TOKEN")))
     with hiding([key or "", *map(str.strip, secrets)]):
         return await despite_stale_reasoning(request, attempt)
+
+
+def _keep_loopback_off_proxies() -> None:
+    """litellm's many clients share no setting but the environment."""
+    proxies = getproxies_environment()
+    spared = [each.strip() for each in proxies.pop("no", "").split(",") if each.strip()]
+    if proxies and "*" not in spared:
+        hosts = dict.fromkeys([*spared, *(host.strip("[]") for host in LOOPBACK)])
+        os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(hosts)
 
 
 async def _chunks(arguments: Json) -> AsyncGenerator[Json]:

@@ -42,7 +42,7 @@ class Local(Provider):
     def render(self, request: ModelRequest) -> Json:
         return dict(json.loads(chat_body(request)))
 
-    async def context_window(self, model: Model) -> int:
+    def known_window(self, model: Model) -> int:
         """A model that was trained for less gets less, which is known only once it is loaded."""
         return self._windows.get(model.name) or model.context_window or DEFAULT_WINDOW
 

@@ -27,6 +27,7 @@ from raven_wire import (
     chat_body,
     check_key,
     despite_stale_reasoning,
+    discover_models,
     discover_window,
     hiding,
     models_of,
@@ -72,6 +73,14 @@ class OpenAI(Provider):
     def render(self, request: ModelRequest) -> Json:
         encode = responses_body if self._uses_responses(request.model) else _chat_body
         return dict(json.loads(encode(request)))
+
+    def known_window(self, model: Model) -> int | None:
+        family = family_of(model.name)
+        return family.window if family and _is_openai(model) else None
+
+    async def list_models(self, model: Model) -> list[str]:
+        endpoint = VENDOR.endpoint(model)
+        return await discover_models(self._http, endpoint.at("/models"), _headers(endpoint))
 
     async def context_window(self, model: Model) -> int | None:
         family = family_of(model.name)

@@ -3,17 +3,18 @@
 from raven_wire.chat_reply import read_chat_reply
 from raven_wire.chat_request import chat_body
 from raven_wire.diagnosis import check_key, key_found, key_lacking, models_of
-from raven_wire.discovery import discover_window
+from raven_wire.discovery import discover_models, discover_window
 from raven_wire.encoding import data_url, encode_body, encode_history, fit_id, result_text
 from raven_wire.endpoint import Endpoint, Vendor
 from raven_wire.failures import classify, hiding, without_secrets
-from raven_wire.http import Http
+from raven_wire.http import LOOPBACK, Http
 from raven_wire.ordered import Part, Speech, Thought, message_of, parts_of
 from raven_wire.reasoning import EFFORTS, despite_stale_reasoning, nearest_effort
 from raven_wire.reply import read_reply
 
 __all__ = [
     "EFFORTS",
+    "LOOPBACK",
     "Endpoint",
     "Http",
     "Part",
@@ -25,6 +26,7 @@ __all__ = [
     "classify",
     "data_url",
     "despite_stale_reasoning",
+    "discover_models",
     "discover_window",
     "encode_body",
     "encode_history",

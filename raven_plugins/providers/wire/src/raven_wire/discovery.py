@@ -1,4 +1,4 @@
-"""Asks a compatible server how large a model's window is."""
+"""Asks a compatible server which models it has, and how large their windows are."""
 
 import asyncio
 from collections.abc import Iterator, Mapping
@@ -38,8 +38,15 @@ async def discover_window(
     return next((size for size in sizes if isinstance(size, int) and size >= SMALLEST_WINDOW), None)
 
 
+async def discover_models(http: Http, url: str, headers: Mapping[str, str]) -> list[str]:
+    return sorted(str(entry["id"]) for entry in _listed(await http.look_up(url, headers)))
+
+
 def _entries(listing: Json, name: str) -> Iterator[Any]:
-    listed = listing.get("data")
-    for entry in listed if isinstance(listed, list) else ():
-        if isinstance(entry, dict) and entry.get("id") == name:
-            yield from (entry.get("meta"), entry)
+    for entry in (entry for entry in _listed(listing) if entry["id"] == name):
+        yield from (entry.get("meta"), entry)
+
+
+def _listed(listing: Json) -> list[Json]:
+    listed = listing["data"] if isinstance(listing.get("data"), list) else ()
+    return [entry for entry in listed if isinstance(entry, dict) and "id" in entry]

@@ -17,6 +17,8 @@ CONNECT_SECONDS = 10
 LOOKUP_SECONDS = 3
 MAX_ANSWER_BYTES = 200_000_000
 MAX_ERROR_BYTES = 100_000
+# What is said to a model on this machine must not leave it by way of a proxy.
+LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 SECRET_HEADERS = ("authorization", "x-api-key", "api-key")
 
 
@@ -99,7 +101,11 @@ class Http:
             # The spine's pools bound the turns, so a second bound here would only queue them.
             limits = httpx2.Limits(max_connections=None, keepalive_expiry=60)
             try:
-                self._client = httpx2.AsyncClient(trust_env=self._proxies, limits=limits)
+                self._client = httpx2.AsyncClient(
+                    trust_env=self._proxies,
+                    limits=limits,
+                    mounts={f"all://{host}": None for host in LOOPBACK},
+                )
             except (ValueError, OSError, httpx2.InvalidURL) as error:
                 advice = "check the proxy variables and SSL_CERT_FILE"
                 raise ConfigError(f"Cannot set up connections ({error}): {advice}.") from None

@@ -12,10 +12,18 @@ from typing import Any
 
 from raven_backup.manifest import Blank
 from raven_backup.seeking import Seeker
-from raven_config import SettingsFile
-from raven_config.keys import VARIABLE, Key, dotted, find, walk
-from raven_config.known import Known
-from raven_config.masking import MASK, SECRET_NAME, masked
+from raven_config import (
+    MASK,
+    SECRET_NAME,
+    VARIABLE,
+    Key,
+    Known,
+    SettingsFile,
+    dotted,
+    find,
+    masked,
+    walk,
+)
 
 COMMENTED_OUT = re.compile(r"(?m)^[ \t]*#+(.*=.*?)\r?$")
 # Narrower than for settings: in data, a `key` or a `tokenizer` is seldom a secret.

@@ -189,9 +189,7 @@ def delete(names: tuple[str, ...], yes: bool, options: Options) -> None:
 
 def _with_store(work: Callable[[SessionStore], Awaitable[T]], options: Options) -> T:
     """Starts no more plugins than the store and the settings need."""
-    config = Raven(**options).config
-    named = options["only"] or config.profile.only or ()
-    only = [*named, *(() if options["safe_mode"] else config.settings.services.values())]
+    only = options["only"] or Raven(**options).config.profile.only or ()
     return with_raven(lambda raven: work(raven.service(SESSIONS)), **{**options, "only": only})
 
 

@@ -1,9 +1,21 @@
-"""Commands that set Raven up, and the one way in which any command edits the settings file."""
+"""Commands that set Raven up, and what other commands share: editing and masking settings."""
 
 from raven_config.editing import SettingsFile, editing, settings_path
-from raven_kernel import Service
+from raven_config.keys import VARIABLE, Key, dotted, find, walk
+from raven_config.known import Known
+from raven_config.masking import MASK, SECRET_NAME, masked
 
-__all__ = ["CHECKUP", "SettingsFile", "editing", "settings_path"]
-
-CHECKUP = Service[bool]("checkup")
-"""Present while `raven doctor` runs, when a plugin's start should reach and launch nothing."""
+__all__ = [
+    "MASK",
+    "SECRET_NAME",
+    "VARIABLE",
+    "Key",
+    "Known",
+    "SettingsFile",
+    "dotted",
+    "editing",
+    "find",
+    "masked",
+    "settings_path",
+    "walk",
+]

@@ -6,13 +6,12 @@ from copy import deepcopy
 from pathlib import Path
 
 from raven_config.checking import Fault, faults
-from raven_config.destinations import destination, diverted
+from raven_config.destinations import diverted
 from raven_config.editing import editing, parse
 from raven_config.keys import Key, dotted, find, table_at, within
 from raven_config.known import Known
-from raven_config.layers import VARIABLES
 from raven_config.values import typed
-from raven_kernel import ConfigError, Json, tr
+from raven_kernel import VARIABLES, ConfigError, Json, key_destination, tr
 
 
 def set_value(path: Path, dotted_key: str, text: str, keep_key: bool) -> list[str]:
@@ -61,7 +60,10 @@ def remarks(before: Json, after: Json, changed: list[Key]) -> list[str]:
         for key, name in VARIABLES.items()
         if key in given and (key,) in changed
     ]
-    if "api_key" in given and destination(before | given) not in ("", destination(after | given)):
+    if "api_key" in given and key_destination(before | given) not in (
+        "",
+        key_destination(after | given),
+    ):
         said.append(tr("RAVEN_API_KEY is set in the environment, and now goes somewhere else."))
     if before.get("model") not in (None, after.get("model")):
         stale = ["context_window", "max_output_tokens"]

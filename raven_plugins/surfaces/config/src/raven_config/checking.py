@@ -2,27 +2,20 @@
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, create_model
 
-from raven_config.keys import Key, dotted, find, merged, table_at, unset_variables, walk, within
+from raven_config.keys import Key, dotted, find, merged, table_at, within
 from raven_config.known import SWITCHES, Known
-from raven_kernel import ConfigError, Json, suggest, tr
+from raven_kernel import Fault as KernelFault
+from raven_kernel import Json, read_table, suggest, tr
 
 LATE_TABLES = ("plugins", "profiles")
 
 
-@dataclass(frozen=True)
-class Fault:
-    """`missing` is a required key, and `variable` one that is not set here."""
-
-    key: Key
-    text: str
-    kind: Literal["wrong", "missing", "variable"] = "wrong"
-
+class Fault(KernelFault):
     def __str__(self) -> str:
         return f"{dotted(self.key)}: {self.text}"
 
@@ -36,7 +29,7 @@ def faults(known: Known, tree: Json, near: Key = ()) -> list[Fault]:
             for key in LATE_TABLES
             if isinstance(tables := tree.get(key), dict)
         }
-        found += _check(known, known.top, tree | outline, ())
+        found += _check(known.top, tree | outline, ())
         for service, name in table_at(tree, "services").items():
             if isinstance(name, str) and "${" not in name and name not in known.plugins:
                 text = tr("no plugin {name!r} is installed.", name=name)
@@ -53,7 +46,7 @@ def _of_plugin(known: Known, tree: Json, name: str, near: Key) -> Iterator[Fault
     off = table.get("enabled") is False
     switches = {each: value for each, value in table.items() if each in SWITCHES}
     fields: Any = dict.fromkeys(SWITCHES, (bool, True))
-    yield from _check(known, create_model("Switches", **fields), switches, key)
+    yield from _check(create_model("Switches", **fields), switches, key)
     if name not in known.plugins:
         # What is turned off need not be installed, but a misspelling would leave it on.
         if (misspelt := get_close_matches(name.lower(), known.plugins, 1, 0.75)) or not off:
@@ -63,13 +56,13 @@ def _of_plugin(known: Known, tree: Json, name: str, near: Key) -> Iterator[Fault
     elif not off or (len(near) > 2 and near[2] not in SWITCHES):
         own = {each: value for each, value in table.items() if each not in SWITCHES}
         if model := known.model(name):
-            yield from _check(known, model, own, key)
+            yield from _check(model, own, key)
 
 
 def _of_profile(known: Known, tree: Json, name: str, near: Key) -> Iterator[Fault]:
     table = table_at(tree, *(key := ("profiles", name)))
     changes = table_at(table, "set")
-    yield from _check(known, known.profile, table | ({"set": {}} if changes else {}), key)
+    yield from _check(known.profile, table | ({"set": {}} if changes else {}), key)
     if changes:
         base = {each: value for each, value in tree.items() if each != "profiles"}
         for fault in faults(known, merged(base, changes) | {"profiles": {}}, near[3:]):
@@ -80,35 +73,9 @@ def _of_profile(known: Known, tree: Json, name: str, near: Key) -> Iterator[Faul
                 yield Fault((*key, "set", *fault.key), fault.text, fault.kind)
 
 
-def _check(known: Known, model: type[BaseModel], table: Json, above: Key) -> Iterator[Fault]:
+def _check(model: type[BaseModel], table: Json, above: Key) -> list[Fault]:
     """The kernel's own check, so that the verdicts and the words are those of a run."""
-    places = dict(walk(table))
-    waiting = {key: names for key, value in places.items() if (names := unset_variables(value))}
-    for key, names in waiting.items():
-        if not any(table_at(table, *key[:n]).get("enabled") is False for n in range(len(key))):
-            text = tr("the environment variable {name} is not set.", name=names[0])
-            yield Fault((*above, *key), text, "variable")
-
-    config = known.raven.config
-    config.tree = {"plugins": {"_": {"held": _unexpanded(table)}}}
-    try:
-        config.plugin_settings("_", create_model("Holder", held=(model, ...)))
-    except ConfigError as error:
-        root = ("plugins", "_", "held")
-        keys = {config.locate((*root, *key)): key for key in places}
-        for line in f"\n{error}".split(f"\n{(prefix := config.locate(root))}")[1:]:
-            rest, _, text = line.partition(": ")
-            if (place := keys.get(prefix + rest)) is None:
-                holder, _, name = rest.rpartition(".")
-                yield Fault((*above, *keys.get(prefix + holder, ()), name), text, "missing")
-            elif place not in waiting:
-                yield Fault((*above, *place), text)
-
-
-def _unexpanded(value: Any) -> Any:
-    """With plain text for each variable that is not set."""
-    if isinstance(value, dict):
-        return {name: _unexpanded(each) for name, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_unexpanded, value))
-    return value.replace("${", "{") if unset_variables(value) else value
+    found = read_table(model, table)
+    return (
+        [Fault((*above, *e.key), e.text, e.kind) for e in found] if isinstance(found, list) else []
+    )

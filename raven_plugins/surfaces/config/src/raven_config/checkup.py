@@ -9,15 +9,15 @@ from contextlib import redirect_stdout
 from copy import deepcopy
 from pathlib import Path
 
-from raven_config import CHECKUP
 from raven_config.checking import Fault, faults
 from raven_config.editing import settings_path
 from raven_config.keys import dotted, find
 from raven_config.known import Known
-from raven_config.layers import Layers, bare_raven, providers_only
+from raven_config.layers import PROVIDERS_ONLY, Layers, bare_raven
 from raven_config.masking import masked_text
-from raven_config.proving import ALONE, prove, proxy_in_the_way
+from raven_config.proving import ALONE, prove
 from raven_kernel import (
+    CHECKUP,
     EXECUTOR,
     ConfigError,
     Event,
@@ -169,12 +169,9 @@ class _Visit:
             )
         for number, model in enumerate(self._models):
             yield Finding("fallback" if number else "model", "ok", _name(model))
-            if trouble := proxy_in_the_way(model.base_url):
-                yield Finding("proxy", "warning", *trouble)
 
     def _call(self, model: Model) -> Finding:
-        alone = providers_only(self._raven.config.tree)
-        alone["settings"] = self._options["settings"] | ALONE
+        alone = PROVIDERS_ONLY | {"settings": self._options["settings"] | ALONE}
         try:
             with_raven(lambda raven: prove(raven, model), **self._options | alone)
         except Exception as error:  # a provider from elsewhere may raise anything

@@ -2,13 +2,7 @@
 
 from raven_config.keys import Key, walk
 from raven_config.masking import masked_text
-from raven_kernel import Json
-
-
-def destination(table: Json) -> str:
-    """The address, or else the vendor."""
-    address = str(table.get("base_url") or "").strip().rstrip("/")
-    return address or str(table.get("model") or "").removeprefix("litellm/").partition("/")[0]
+from raven_kernel import Json, key_destination
 
 
 def diverted(before: Json, after: Json) -> dict[Key, str]:
@@ -27,5 +21,5 @@ def _routes(tree: Json) -> dict[Key, tuple[str, str]]:
         if isinstance(table, dict) and table.get("api_key"):
             in_profile = len(key) == 3 and key[::2] == ("profiles", "set")
             whole = tree | table if in_profile else table
-            found[(*key, "api_key")] = str(table["api_key"]), destination(whole)
+            found[(*key, "api_key")] = str(table["api_key"]), key_destination(whole)
     return found

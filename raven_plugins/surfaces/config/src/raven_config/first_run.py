@@ -9,14 +9,24 @@ import click
 
 from raven_config.changing import remarks
 from raven_config.command import tell
-from raven_config.destinations import destination
 from raven_config.editing import SettingsFile, editing
 from raven_config.keys import VARIABLE
-from raven_config.layers import VARIABLES, providers_only, variables
+from raven_config.layers import PROVIDERS_ONLY
 from raven_config.masking import masked_text
-from raven_config.proving import ALONE, loopback_host, prove, proxy_in_the_way
+from raven_config.proving import ALONE, loopback_host, prove
 from raven_config.servers import loaded_window, local_address, models_at
-from raven_kernel import ConfigError, Json, ModelError, Raven, RavenError, tr, visible, with_raven
+from raven_kernel import (
+    VARIABLES,
+    ConfigError,
+    Json,
+    ModelError,
+    Raven,
+    RavenError,
+    key_destination,
+    tr,
+    visible,
+    with_raven,
+)
 
 EMBEDDED = "local/default"
 Servers = Mapping[str, tuple[str, int]]
@@ -33,7 +43,7 @@ class Choice:
 
     @property
     def destination(self) -> str:
-        return destination(vars(self))
+        return key_destination(vars(self))
 
     def __str__(self) -> str:
         place = f" ({masked_text(self.base_url)})" if self.base_url else ""
@@ -140,7 +150,7 @@ class FirstRun:
     def _with_its_key(self, choice: Choice, named: bool) -> Choice:
         """A key is tried only where it was meant to go."""
         if "api_key" in self._given:
-            meant_for = destination(self._current())
+            meant_for = key_destination(self._current())
             tied = self._given.keys() & {"model", "base_url"}
             if meant_for == choice.destination or (named and not tied):
                 return replace(choice, api_key="${RAVEN_API_KEY}")
@@ -149,7 +159,7 @@ class FirstRun:
         return choice
 
     def _stored_key_fits(self, choice: Choice, named: bool) -> bool:
-        meant_for = destination(self._stored)
+        meant_for = key_destination(self._stored)
         return meant_for == choice.destination or (named and not meant_for)
 
     def _may_drop_key(self, choice: Choice) -> None:
@@ -157,7 +167,7 @@ class FirstRun:
         key = str(self._stored.get("api_key", ""))
         if not key or key == choice.api_key or VARIABLE.fullmatch(key):
             return
-        if destination(self._stored) == choice.destination:
+        if key_destination(self._stored) == choice.destination:
             return
         text = tr("The api_key in {file} is not for this model.", file=self._path)
         if not self._asks:
@@ -166,9 +176,7 @@ class FirstRun:
 
     def _proved(self, choice: Choice) -> Choice:
         async def call(raven: Raven) -> None:
-            model = raven.models.primary()
-            with variables({"no_proxy": "*"} if loopback_host(model.base_url) else {}):
-                await prove(raven, model)
+            await prove(raven, raven.models.primary())
 
         while True:
             click.echo(tr("Trying {model} ...", model=choice))
@@ -205,7 +213,6 @@ class FirstRun:
             tell([tr("The old model's api_key was removed.")])
         differing = [key for key, value in changes.items() if self._given.get(key) != value]
         tell(remarks(self._stored, file.tree, [(key,) for key in differing]))
-        tell(proxy_in_the_way(choice.base_url) or ())
         click.echo(tr("To start, run: raven run"))
 
     def _options(self, choice: Choice) -> Json:
@@ -214,7 +221,7 @@ class FirstRun:
         return {
             "model": choice.model or EMBEDDED,
             "config": self._path if self._path.exists() else os.devnull,
-            **providers_only(self._stored),
+            **PROVIDERS_ONLY,
             "settings": {**ALONE, **own, **self._language},
         }
 

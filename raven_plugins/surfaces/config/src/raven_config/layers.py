@@ -6,17 +6,11 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from typing import Any
 
-from raven_config import CHECKUP
 from raven_config.editing import settings_path
-from raven_config.keys import Key, table_at
-from raven_kernel import Config, ConfigError, Json, Raven, default_home
+from raven_config.keys import Key
+from raven_kernel import CHECKUP, VARIABLES, Config, ConfigError, Json, Raven, default_home
 
-VARIABLES = {
-    "model": "RAVEN_MODEL",
-    "base_url": "RAVEN_BASE_URL",
-    "api_key": "RAVEN_API_KEY",
-    "language": "RAVEN_LANGUAGE",
-}
+PROVIDERS_ONLY: Json = {"only": (), "services": {CHECKUP: True}}
 
 
 class Layers(Config):
@@ -50,12 +44,6 @@ class Layers(Config):
         if source.startswith(str(self.file)):
             return "file" if source == str(self.file) else "profile"
         return "option"
-
-
-def providers_only(tree: Json) -> Json:
-    """The options of a Raven that is only to reach models. What `[services]` names must be on."""
-    named = [each for each in table_at(tree, "services").values() if isinstance(each, str)]
-    return {"only": named, "services": {CHECKUP: True}}
 
 
 def bare_raven(**options: Any) -> Raven:

@@ -9,7 +9,7 @@ from typing import Any
 from raven_config.checking import faults
 from raven_config.keys import VARIABLE, Key, dotted, find, table_at, within
 from raven_config.known import SWITCHES, Known
-from raven_config.layers import Layers, providers_only
+from raven_config.layers import PROVIDERS_ONLY, Layers
 from raven_config.masking import SECRET_NAME, is_secret, masked
 from raven_config.values import typed
 from raven_kernel import ConfigError, Json, Raven, with_raven
@@ -112,7 +112,7 @@ class InForce:
             return raven.models.primary().model
 
         with suppress(ConfigError):
-            options = self._options | providers_only(self._layers.tree)
+            options = self._options | PROVIDERS_ONLY
             return with_raven(primary, listener=None, **options)
         return None
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from raven_kernel import Finding, Raven, hookimpl
+from raven_kernel import CHECKUP, Finding, Raven, hookimpl
 
 off_in_safe_mode = True
 
@@ -26,7 +26,7 @@ def full_settings() -> type[BaseModel]:
 @hookimpl
 async def register_tools(raven: Raven, settings: Settings) -> AsyncIterator[None]:
     """Lists change, so each server adds and removes its own tools."""
-    if not settings.servers or _is_checkup(raven):
+    if not settings.servers or raven.find(CHECKUP):
         yield
         return
     from raven_mcp.server import running
@@ -40,9 +40,3 @@ async def diagnose(raven: Raven, probe: bool) -> list[Finding]:
     from raven_mcp.diagnosis import findings
 
     return await findings(raven, probe)
-
-
-def _is_checkup(raven: Raven) -> bool:
-    from raven_config import CHECKUP
-
-    return bool(raven.find(CHECKUP))

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, get_args
 
 import click
 
-from raven_config import settings_path
+from raven_config import Known, masked, settings_path
 from raven_kernel import (
     Json,
     Mode,
@@ -28,7 +28,6 @@ from raven_mcp import config_file
 from raven_mcp.diagnosis import try_server
 from raven_mcp.files import Files
 from raven_mcp.importing import MAX_BYTES, as_meant, read_foreign
-from raven_mcp.masking import masked
 from raven_mcp.settings import SERVER_NAME, Servers, ServerSettings
 
 NO_SERVERS = "There are no MCP servers. See `raven mcp add --help`."
@@ -108,10 +107,8 @@ def remove(name: str, config: str | None) -> None:
 def list_servers(config: str | None, as_json: bool) -> None:
     """List the servers, with secrets hidden. None is started."""
     servers = config_file.read_servers(settings_path(config))
-    rows = [
-        {"name": name, "enabled": True, "trust": False, **masked(table)}
-        for name, table in servers.items()
-    ]
+    shown = masked(Known(), ("plugins", "mcp", "servers"), servers)
+    rows = [{"name": name, "enabled": True, "trust": False, **shown[name]} for name in servers]
     if as_json:
         print_json(rows)
         return

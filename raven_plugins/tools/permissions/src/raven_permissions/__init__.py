@@ -33,8 +33,7 @@ hookspecs = [specs]
 
 
 @hookimpl
-async def register_services(raven: Raven, settings: Settings) -> dict[object, object]:
-    settings._home = raven.home
+async def register_services(settings: Settings) -> dict[object, object]:
     return {APPROVER: Waterfall(settings)}
 
 
@@ -48,6 +47,6 @@ async def check_tool_call(call: ToolCall, turn: Turn, settings: Settings) -> Den
 
 
 @hookimpl
-async def on_event(event: Event, settings: Settings) -> None:
-    if isinstance(event, SessionDeleted) and settings._home:
-        await in_thread(forget_session, settings._home, event.session)
+async def on_event(event: Event, raven: Raven) -> None:
+    if isinstance(event, SessionDeleted):
+        await in_thread(forget_session, raven.home, event.session)

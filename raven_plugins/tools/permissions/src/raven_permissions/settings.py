@@ -1,6 +1,5 @@
 """The table `[plugins.permissions]`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, Field, PlainValidator
@@ -16,4 +15,3 @@ class Settings(BaseModel, defer_build=True):
     deny: Rules = ()
     judge: Model | None = None
     seconds: float = Field(600, gt=0)
-    _home: Path | None = None  # for events outside a turn, which bring no Raven

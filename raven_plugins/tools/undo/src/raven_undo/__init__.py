@@ -1,7 +1,6 @@
 """The `undo` plugin: records what each turn changes in the workspace, and puts it back."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, Field
@@ -33,12 +32,10 @@ class Settings(BaseModel):
     max_megabytes: float = Field(1000, gt=0)
     keep_turns: int = Field(50, gt=0)
     keep_days: float = Field(30, gt=0)
-    _home: Path  # for events outside a turn, which bring no Raven
 
 
 @hookimpl
-async def register_slash_commands(raven: Raven, settings: Settings) -> list[SlashCommand]:
-    settings._home = raven.home
+async def register_slash_commands() -> list[SlashCommand]:
     return [SlashCommand("undo", "put back the files that the last turn changed", _undo)]
 
 
@@ -56,11 +53,11 @@ async def run_tool(call: ToolCall, tool: Tool, turn: Turn, settings: Settings) -
 
 
 @hookimpl
-async def on_event(event: Event, turn: Turn | None, settings: Settings) -> None:
+async def on_event(event: Event, turn: Turn | None, raven: Raven) -> None:
     if isinstance(event, SessionDeleted):
         from raven_undo.forgetting import forget_session
 
-        await in_thread(forget_session, settings._home, event.session)
+        await in_thread(forget_session, raven.home, event.session)
     if not (turn and "undo" in turn.state):
         return
     recorder: Recorder = turn.state["undo"]
