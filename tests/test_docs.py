@@ -16,6 +16,11 @@ def test_the_examples_run(page, tmp_path, endpoint, monkeypatch):
     Reader(tmp_path, endpoint, monkeypatch).read(page)
 
 
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\]\((docs/[\w-]+\.md)\)", (ROOT / "README.md").read_text("utf-8"))
+    assert {ROOT / each for each in listed} == set(PAGES[1:])
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):

@@ -15,6 +15,7 @@ import ast
 import json
 import os
 import re
+import subprocess
 import sys
 import textwrap
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r'^( *)(`{3,})(\w*)(?: title="(.+?)")?\n(.*?)^\1\2$', re.DOTALL | re.MULTILINE)
 INSTALLS = re.compile(r"\b(pip install|pipx|uv tool|plugins (un)?install|npx)\b")
+ANSWERS = {r"(?s)Ctrl-D leaves.*?>": "\x04", r"Which \[1\]:": "\n"}
 AWAITING = f"""
 import asyncio, sys
 code = compile(sys.argv[1], "example", "exec", {ast.PyCF_ALLOW_TOP_LEVEL_AWAIT})
@@ -69,6 +71,9 @@ class Reader:
         (home := folder / "reader").mkdir()
         self.scratch, self.monkeypatch, self.folder = folder, monkeypatch, Path.cwd()
         self.imports = ""
+        subprocess.run(["git", "init", "--quiet"], check=True)
+        for server in ("OLLAMA_HOST", "RAVEN_LLAMA_CPP_HOST", "RAVEN_LM_STUDIO_HOST"):
+            monkeypatch.setenv(server, endpoint.root)
         monkeypatch.setenv("HOME", str(home))
         monkeypatch.setenv("RAVEN_HOME", str(home / ".raven"))
         monkeypatch.setenv("PATH", str(programs), prepend=os.pathsep)
@@ -115,9 +120,9 @@ class Reader:
             program, list(arguments), cwd=self.folder, encoding="utf-8", dimensions=(50, 200)
         )
         output = ""
-        while child.expect([pexpect.EOF, r"(?s)Ctrl-D leaves.*?>"], timeout=600):
+        while met := child.expect([pexpect.EOF, *ANSWERS], timeout=600):
             output += child.before
-            child.sendeof()
+            child.send([*ANSWERS.values()][met - 1])
         output = re.sub(r"\x1b\[[\d;?]*[A-Za-z]", "", output + child.before)
         child.close()
         assert child.exitstatus == 0, f"{arguments[-1]}\n{output}"

@@ -17,7 +17,11 @@ class Container(Client):
 
     async def run(self, *arguments: str) -> None:
         life = ("--rm", "--interactive", "--init", "--log-driver=none", f"--name={self._name}")
-        await self.open([self._program, "run", *life, *arguments], self._environment)
+        try:
+            await self.open([self._program, "run", *life, *arguments], self._environment)
+        except asyncio.CancelledError:  # the client was killed, maybe after it made the container
+            await self._remove()
+            raise
 
     async def close(self) -> str:
         note = await super().close()
