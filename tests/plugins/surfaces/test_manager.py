@@ -150,10 +150,11 @@ def test_disable_mends_settings_that_do_not_start(cli, write):
     assert cli("plugins", "list").returncode == 0
 
 
-@pytest.mark.parametrize("name", ["permissions", "sandbox", "places", "docker", "guard"])
+@pytest.mark.parametrize("name", ["permissions", "sandbox", "places", "docker", "guard", "gate"])
 def test_turning_off_a_guard_takes_a_yes(cli, write, home, name):
     write("plugins/guard.py", "required = True")
-    write("config.toml", "[plugins.docker]")
+    write("plugins/gate.py", "def required(settings): return True")
+    write("config.toml", "[plugins.docker]\n[plugins.gate]\nx = 1")
     done = cli("plugins", "disable", name)
     assert (done.returncode, "--yes" in done.stderr) == (2, True)
     assert "enabled" not in (home / "config.toml").read_text()

@@ -174,12 +174,10 @@ def disable(names: tuple[str, ...], yes: bool, config: str | None) -> None:
 def test(arguments: tuple[str, ...]) -> None:
     """Run pytest in Raven's own environment, installing it there if it is missing."""
     if not find_spec("pytest"):
-        from raven_manager import installing
-        from raven_manager.distributions import scan
-        from raven_manager.targets import Target
+        from raven_manager.installing import install_pytest
 
         remark(tr("Installing pytest in Raven's environment."))
-        installing.install([Target("pytest>=8", "pytest")], scan(), None)
+        install_pytest()
     # With -P, a plugin's project folder cannot pass for its package.
     sys.exit(subprocess.run([sys.executable, "-P", "-m", "pytest", *arguments]).returncode)
 

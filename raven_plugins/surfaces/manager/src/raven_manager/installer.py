@@ -61,9 +61,7 @@ class Installer:
             if name not in installed and name not in (target.name for target in targets)
         }
         (self.folder / CONSTRAINTS).write_text("\n".join(sorted(lines)), "utf-8")
-        # pip is content with what is installed, but uv looks up every name that it resolves.
-        never = (f"{name} ; sys_platform == 'never'" for name in ours)
-        (self.folder / OVERRIDES).write_text("\n".join(never), "utf-8")
+        (self.folder / OVERRIDES).write_text(overrides_of(ours), "utf-8")
 
     def replaced(self, targets: Sequence[Target], upgrade: bool) -> list[str]:
         """Which of ours `install` would replace. Only pip can, since uv does not see them."""
@@ -117,6 +115,11 @@ class Installer:
         elif upgrade:
             command.append("--upgrade")
         return [*command, *(word for target in targets for word in target.arguments)]
+
+
+def overrides_of(names: Sequence[str]) -> str:
+    """Hides these from uv, which looks up every name that it resolves, installed or not."""
+    return "".join(f"{name} ; sys_platform == 'never'\n" for name in names)
 
 
 @contextmanager

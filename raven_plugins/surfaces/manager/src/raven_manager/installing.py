@@ -21,7 +21,7 @@ from raven_manager.targets import Target, name_from_origin, no_source, own_targe
 
 
 def install(
-    targets: Sequence[Target], before: Distributions, source: Source | None, upgrade: bool = False
+    targets: Sequence[Target], before: Distributions, source: Source | None, upgrade: bool
 ) -> list[str]:
     """The distributions that were asked for, and those that came along with plugins in them."""
     with installer_for(before) as installer:
@@ -49,6 +49,14 @@ def install(
         own = {n: own_target(members()[n], source) for n in new if source and n in members()}
         keeper.record(own | asked)
     return [name for name in changed if name in named or plugins_in(after[name])]
+
+
+def install_pytest() -> None:
+    """No tool records it: after a rebuild it is simply installed again."""
+    targets = [Target("pytest>=8", "pytest")]
+    with installer_for(scan()) as installer:
+        installer.hold(None, targets)
+        installer.install(targets, upgrade=False)
 
 
 def report_arrivals(names: Sequence[str], config: str | None) -> bool:

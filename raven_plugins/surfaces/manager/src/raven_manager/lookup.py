@@ -39,7 +39,9 @@ def is_guard(plugin: Plugin, table: Json) -> bool:
         return True
     with suppress(OSError, ImportError, ValueError):
         file = _source_file(plugin) if plugin.distribution else Path(plugin.source)
-        return bool(re.search(rb"(?m)^required\b[^=\n]*= *True\b", file.read_bytes()))
+        # As a function of the settings, it may hold once there are any.
+        pattern = rb"^required\b[^=\n]*= *(?!False)\w" + rb"|^def required\b" * bool(table)
+        return bool(re.search(pattern, file.read_bytes(), re.MULTILINE))
     return False
 
 
