@@ -90,6 +90,14 @@ def test_show_masks_secrets(cli, write, monkeypatch, form):
     assert "hush" not in said and "${KEY}" in said and "example.invalid" in said
 
 
+def test_show_masks_the_secrets_of_a_profiles_plugin(cli, write):
+    write("extra/weather.py", WEATHER)
+    table = 'set.plugins.weather.accounts = [{ login = "hush" }]'
+    write("config.toml", f'[profiles.out]\nplugins = ["extra/weather.py"]\n{table}')
+    accounts = shown(cli, "weather", "--profile", "out")["settings"]["accounts"]
+    assert accounts["value"] == [{"login": "***"}]
+
+
 def test_a_plugin_that_is_off_is_imported_only_to_be_shown_and_never_started(cli, write):
     write("plugins/weather.py", f"{WEATHER}\n    open('imported', 'w').close()")
     write("config.toml", "[plugins.weather]\nenabled = false")

@@ -1,12 +1,12 @@
 """What `raven plugins show` says of a plugin."""
 
 import json
-import re
-from typing import Any, get_args, get_origin
+from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from raven_config import Known, masked
 from raven_kernel import Json, Plugin, Raven, phrase, print_table, tool, tr
 from raven_manager.distributions import (
     Distributions,
@@ -20,15 +20,6 @@ from raven_manager.distributions import (
 from raven_manager.lookup import distribution_named
 from raven_manager.survey import Options, import_only, survey
 
-MASK = "***"
-SECRET_KEY = re.compile(
-    r"(?i)secret|passw|passphrase|credential|cookie|auth(?!or$)|webhook|dsn|(key|token)s?$"
-    r"|^(env|headers|args)$"
-)
-# A flag or a pair that names a secret, or a word that is too long and too mixed to be one.
-SECRET_INSIDE = re.compile(
-    r"(?i)(key|token|secret|password|bearer)[ =:]|(?=[\w-]{0,99}\d)[\w-]{24}"
-)
 LABELS = {
     "name": phrase("name"),
     "state": phrase("state"),
@@ -129,6 +120,7 @@ def _settings(plugin: Plugin, table: Json) -> Json:
     model = getattr(plugin.module, "Settings", None)
     if not (isinstance(model, type) and issubclass(model, BaseModel)):
         return {}
+    known = Known(plugins=[plugin.source] if plugin.source.endswith(".py") else [])
     found: Json = {}
     for name, field in model.model_fields.items():
         key = field.alias or name
@@ -136,36 +128,9 @@ def _settings(plugin: Plugin, table: Json) -> Json:
         if not field.is_required():
             values["default"] = field.get_default(call_default_factory=True, validated_data={})
         found[key] = {
-            kind: _masked(to_jsonable_python(each, fallback=str), _secret_keys(model), key)
+            kind: masked(
+                known, ("plugins", plugin.name, key), to_jsonable_python(each, fallback=str)
+            )
             for kind, each in values.items()
         }
     return found
-
-
-def _secret_keys(model: type[BaseModel]) -> set[str]:
-    """The keys, at any depth, whose type is or holds one of pydantic's secrets."""
-    keys: set[str] = set()
-    models = [model]
-    for each in models:
-        for name, field in each.model_fields.items():
-            types: list[Any] = [field.annotation]
-            for kind in types:
-                types += get_args(kind)
-                kind = get_origin(kind) or kind
-                if hasattr(kind, "get_secret_value"):
-                    keys.add(field.alias or name)
-                elif hasattr(kind, "model_fields") and kind not in models:
-                    models.append(kind)
-    return keys
-
-
-def _masked(value: Any, typed_secret: set[str], key: str, secret: bool = False) -> Any:
-    secret = secret or key in typed_secret or bool(SECRET_KEY.search(key))
-    if isinstance(value, dict):
-        return {name: _masked(each, typed_secret, name, secret) for name, each in value.items()}
-    if isinstance(value, list):
-        return [_masked(each, typed_secret, key, secret) for each in value]
-    if not isinstance(value, str):
-        return MASK if key in typed_secret and value is not None else value
-    secret = secret or bool(SECRET_INSIDE.search(without_login(value)))
-    return MASK if secret and not re.fullmatch(r"(\$\{\w+\})?", value) else without_login(value)

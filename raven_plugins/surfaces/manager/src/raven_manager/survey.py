@@ -65,7 +65,7 @@ def _without_tables(options: Options, tables: list[tuple[str, str]]) -> Raven:
 def _blamed(raven: Raven, message: str) -> tuple[str, str] | None:
     for kind in ("plugins", "services"):
         for name in (*getattr(raven.settings, kind), *(raven.plugins if kind == "plugins" else ())):
-            if re.search(rf": {kind}\.{re.escape(name)}[.:\[]", message):
+            if re.search(rf": {kind}\.{re.escape(name)}(?![\w-])", message):
                 return kind, name
     return None
 
