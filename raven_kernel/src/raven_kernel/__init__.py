@@ -42,7 +42,7 @@ from raven_kernel.execution import Access, Command, Executor, Level, Process
 from raven_kernel.findings import Finding
 from raven_kernel.hooks import HookResult
 from raven_kernel.hookspecs import hookimpl, hookspec
-from raven_kernel.language import phrase, tr
+from raven_kernel.language import LANGUAGE, english, phrase, tr
 from raven_kernel.log import log_file
 from raven_kernel.messages import File, Image, Json, Message, ToolCall, ToolResult, Usage
 from raven_kernel.plugins import Plugin, installed
@@ -83,6 +83,7 @@ __all__ = [
     "CLOCK",
     "EXECUTOR",
     "KERNEL_API",
+    "LANGUAGE",
     "SESSIONS",
     "VARIABLES",
     "Access",
@@ -157,6 +158,7 @@ __all__ = [
     "check_session_name",
     "config_option",
     "default_home",
+    "english",
     "estimate_tokens",
     "explain",
     "hookimpl",

@@ -17,7 +17,7 @@ from raven_kernel.errors import ConfigError, RavenError, explain
 from raven_kernel.events import Event, Notice, ReasoningDelta, SessionDeleted, TextDelta
 from raven_kernel.hooks import Hooks
 from raven_kernel.host import Host
-from raven_kernel.language import LANGUAGE
+from raven_kernel.language import LANGUAGE, english, tr
 from raven_kernel.log import log_warning
 from raven_kernel.messages import ToolCall
 from raven_kernel.models import Models
@@ -114,6 +114,7 @@ class Raven:
         return self
 
     async def __aexit__(self, *error: object) -> None:
+        LANGUAGE.set(self.settings.language)
         stack, self._stack = self._stack, None
         async with stack or AsyncExitStack():
             await asyncio.sleep(0)  # lets what was just submitted reach its lane
@@ -136,12 +137,15 @@ class Raven:
 
     def submit(self, request: TurnRequest) -> asyncio.Task[Reply]:
         """The one way in, for every origin. Await the task for the reply, or cancel it."""
+        LANGUAGE.set(self.settings.language)  # another Raven may have spoken in this task since
         self._require_running()
         check_session_name(request.session)
         if len(request.text) > MAX_MESSAGE_CHARACTERS:
-            raise ConfigError(f"A message may hold {MAX_MESSAGE_CHARACTERS:,} characters at most.")
+            raise ConfigError(
+                tr("A message may hold {most:,} characters at most.", most=MAX_MESSAGE_CHARACTERS)
+            )
         if not (request.text.strip() or request.images):
-            raise ConfigError("The message is empty.")
+            raise ConfigError(tr("The message is empty."))
         task = asyncio.create_task(self._dispatch(request))
         self._submitted.add(task)
         task.add_done_callback(self._submitted.discard)
@@ -160,6 +164,7 @@ class Raven:
 
     async def call_tool(self, name: str, /, **arguments: Any) -> str:
         """Run a tool as a model would, gates included, and return the text that it would see."""
+        LANGUAGE.set(self.settings.language)
         self._require_running()
         turn = Turn(self, self.request("", session="call_tool"))
         toolset = self.tools.toolset(turn.request.rights)
@@ -178,9 +183,11 @@ class Raven:
 
     def service(self, key: Service[T]) -> T:
         if (found := self.find(key)) is None:
-            raise RavenError(
-                f"No running plugin provides the {key.name} service. See `raven plugins list`."
+            text = tr(
+                "No running plugin provides the {name} service. See `raven plugins list`.",
+                name=key.name,
             )
+            raise RavenError(text)
         return found
 
     @property
@@ -198,8 +205,8 @@ class Raven:
 
     async def report(self, plugin: str, what: str, error: BaseException, turn: Turn | None) -> None:
         """Log a plugin's fault and tell the person. A fault in the telling is only logged."""
-        text = f"Plugin {plugin}: {what}: {explain(error)}"
-        log_warning(self.home, text, error, plugin=plugin)
+        text = tr("Plugin {plugin}: {what}: {why}", plugin=plugin, what=what, why=explain(error))
+        log_warning(self.home, english(text), error, plugin=plugin)
         if not _reporting.get():
             token = _reporting.set(True)
             try:
@@ -208,7 +215,6 @@ class Raven:
                 _reporting.reset(token)
 
     async def _dispatch(self, request: TurnRequest) -> Reply:
-        LANGUAGE.set(self.settings.language)
         if request.origin == Origin.USER and request.text.startswith("/"):
             name, *argument = request.text.split(maxsplit=1)
             command = self.slash_commands.get(name[1:])
@@ -230,7 +236,7 @@ class Raven:
     def _require_running(self) -> None:
         if self._stack is None:
             raise RavenError(
-                "This Raven is not running. Use it inside `async with Raven() as raven:`."
+                tr("This Raven is not running. Use it inside `async with Raven() as raven:`.")
             )
 
 
@@ -238,4 +244,4 @@ def _folder(path: StrPath) -> Path:
     with suppress(OSError):  # the current folder may have been deleted
         if (folder := Path(os.path.expanduser(path)).resolve()).is_dir():
             return folder
-    raise ConfigError(f"The workspace {os.fspath(path)} is not a folder.")
+    raise ConfigError(tr("The workspace {path} is not a folder.", path=os.fspath(path)))

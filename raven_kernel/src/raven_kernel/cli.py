@@ -70,9 +70,14 @@ def _broken(name: str, error: BaseException) -> click.Command:
 
 def _translate_click(language: str) -> None:
     """click's own words go through gettext's one global domain, which takes only compiled files."""
+    translate = catalogue(KERNEL, language).gettext
+    ours = {
+        "_": translate,
+        "ngettext": lambda one, many, count: translate(one if count == 1 else many),
+    }
     for name, module in list(sys.modules.items()):
-        if name.startswith("click.") and hasattr(module, "_"):
-            vars(module)["_"] = catalogue(KERNEL, language).gettext
+        if name.startswith("click."):
+            vars(module).update({key: ours[key] for key in ours.keys() & vars(module)})
 
 
 def _translate_help(command: click.Command, package: str) -> None:
@@ -81,6 +86,10 @@ def _translate_help(command: click.Command, package: str) -> None:
     for each in described:
         if text := getattr(each, "help", None):
             each.help = translate(inspect.cleandoc(text))
+    # click cuts a summary at a space, and leaves nothing of a sentence that has none.
+    sentence, stop, _ = (command.help or "").partition("。")
+    if stop:
+        command.short_help = sentence + stop
     for subcommand in getattr(command, "commands", {}).values():
         _translate_help(subcommand, package)
 

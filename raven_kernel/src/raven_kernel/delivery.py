@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from raven_kernel.events import Event
 from raven_kernel.hooks import Report
+from raven_kernel.language import tr
 from raven_kernel.messages import Image
 from raven_kernel.threads import invoke
 from raven_kernel.turns import Actor, Reply, Turn, new_id
@@ -66,6 +67,6 @@ class Delivery:
             async with asyncio.timeout(SEND_SECONDS):
                 await invoke(method, actor.chat, payload)
         except Exception as error:
-            await self._report(actor.channel, "could not deliver", error, turn)
+            await self._report(actor.channel, tr("could not deliver"), error, turn)
             return False
         return True

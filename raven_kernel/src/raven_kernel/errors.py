@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable
 from typing import Literal
 
+from raven_kernel.language import tr
+
 ErrorKind = Literal[
     "auth",
     "bad_request",
@@ -65,7 +67,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that gives the nearest right name, or else the choices."""
     names = sorted(known)
     if near := nearest(name, names):
-        return f"Did you mean {near!r}?"
+        return tr("Did you mean {name!r}?", name=near)
     if not names:
-        return "There are none."
-    return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."
+        return tr("There are none.")
+    shown = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
+    return tr("Choose from: {names}.", names=shown)

@@ -12,6 +12,7 @@ import pluggy
 from raven_kernel import hookspecs
 from raven_kernel.decisions import Ask, Decision, Deny
 from raven_kernel.errors import RavenError, explain, suggest
+from raven_kernel.language import english, tr
 from raven_kernel.plugins import Plugin
 from raven_kernel.threads import in_thread, invoke
 from raven_kernel.tools import Tool
@@ -80,18 +81,24 @@ class Hooks:
                 continue
             name = options.get("specname") or attribute
             if options.get("wrapper") or options.get("hookwrapper"):
-                raise RavenError(f"{name} is a wrapper, and Raven's hooks take none.")
+                raise RavenError(tr("{name} is a wrapper, and Raven's hooks take none.", name=name))
             if name.startswith("register_"):
                 plugin.lateness += bool(options.get("trylast")) - bool(options.get("tryfirst"))
             if name not in specs:
                 if options.get("optionalhook"):
                     continue
-                raise RavenError(f"There is no hook {name!r}. {suggest(name, specs)}")
+                raise RavenError(
+                    tr("There is no hook {name!r}. {hint}", name=name, hint=suggest(name, specs))
+                )
             for wanted in inspect.signature(getattr(plugin.module, attribute)).parameters:
                 if wanted not in (offered := specs[name].argnames):
-                    raise RavenError(
-                        f"{name} has no argument {wanted!r}. {suggest(wanted, offered)}"
+                    text = tr(
+                        "{name} has no argument {argument!r}. {hint}",
+                        name=name,
+                        argument=wanted,
+                        hint=suggest(wanted, offered),
                     )
+                    raise RavenError(text)
         self._manager.register(plugin.module, plugin.name)
         self._plugins[plugin.name] = plugin
         callers = self._manager.get_hookcallers(plugin.module) or ()
@@ -138,7 +145,9 @@ class Hooks:
             try:
                 await self._limited(manager.__aexit__(None, None, None))
             except Exception as error:
-                await self._report(each.plugin.name, f"{each.hook} failed to stop", error, None)
+                await self._report(
+                    each.plugin.name, tr("{hook} failed to stop", hook=each.hook), error, None
+                )
 
         stack.push_async_callback(leave)
         return result
@@ -150,7 +159,13 @@ class Hooks:
             if isinstance(result, expected):
                 return result
             if result is not None:
-                raise RavenError(f"{each.plugin.name}: {hook} must return a {expected.__name__}.")
+                text = tr(
+                    "{plugin}: {hook} must return a {kind}.",
+                    plugin=each.plugin.name,
+                    hook=hook,
+                    kind=expected.__name__,
+                )
+                raise RavenError(text)
         return None
 
     async def collect(self, hook: str, expected: type[T] = object, **arguments: Any) -> list[T]:  # type: ignore[assignment]
@@ -201,8 +216,10 @@ class Hooks:
                         return verdict
                     found.append(Ask(str(verdict.reason), verdict.scope or each.plugin.name))
             except Exception as error:
-                await self._report(each.plugin.name, f"{hook} failed", error, arguments["turn"])
-                return Deny(f"the guard {each.plugin.name!r} failed: {explain(error)}")
+                await self._report(
+                    each.plugin.name, tr("{hook} failed", hook=hook), error, arguments["turn"]
+                )
+                return Deny(f"the guard {each.plugin.name!r} failed: {english(explain(error))}")
         return found
 
     async def _try(self, each: Implementation, arguments: Mapping[str, Any], expected: Any) -> Any:
@@ -221,16 +238,18 @@ class Hooks:
 
     async def _skip(self, each: Implementation, error: Exception, turn: Turn | None) -> None:
         if each.hook == "after_send" and each.plugin.flag("holds_stream"):
-            raise RavenError(
-                f"The reply is withheld: {each.plugin.name} must see it first, and failed "
-                f"({explain(error)})."
-            ) from error
-        await self._report(each.plugin.name, f"{each.hook} was skipped", error, turn)
+            text = tr(
+                "The reply is withheld: {plugin} must see it first, and failed ({why}).",
+                plugin=each.plugin.name,
+                why=explain(error),
+            )
+            raise RavenError(text) from error
+        await self._report(each.plugin.name, tr("{hook} was skipped", hook=each.hook), error, turn)
 
     async def _call(self, each: Implementation, arguments: Mapping[str, Any], expected: Any) -> Any:
         result = await self._limited(invoke(each.function, **each.pick(arguments)))
         if result is not None and not isinstance(result, expected):
-            raise RavenError(f"it cannot return a {type(result).__name__}")
+            raise RavenError(tr("it cannot return a {kind}", kind=type(result).__name__))
         for watcher in self.watchers:
             watcher(HookResult(each.hook, each.plugin.name, dict(arguments), result))
         return result
@@ -243,9 +262,11 @@ class Hooks:
             if not limit.expired():
                 raise
         if limit.expired():
-            raise Overrun(
-                f"it took more than {self._seconds:g} s (the setting limits.hook_seconds)"
+            text = tr(
+                "it took more than {seconds:g} s (the setting limits.hook_seconds)",
+                seconds=self._seconds,
             )
+            raise Overrun(text)
         return result
 
 
@@ -254,13 +275,16 @@ def _changes(phase: str, result: Decision | str) -> dict[str, Any]:
     changes = {name: value for name, value in vars(decision).items() if value not in (None, False)}
     for name, value in changes.items():
         if name not in PHASE_FIELDS[phase]:
-            raise RavenError(f"this phase decides only {', '.join(sorted(PHASE_FIELDS[phase]))}")
+            text = tr(
+                "this phase decides only {fields}", fields=", ".join(sorted(PHASE_FIELDS[phase]))
+            )
+            raise RavenError(text)
         if name in ("text", "answer", "note") and not isinstance(value, str):
-            raise RavenError(f"its {name} must be a string")
+            raise RavenError(tr("its {name} must be a string", name=name))
         if name == "tools" and not (
             isinstance(value, Sequence) and all(isinstance(tool, Tool) for tool in value)
         ):
-            raise RavenError("its tools must be a list of Tools; a @tool function has .build()")
+            raise RavenError(tr("its tools must be a list of Tools; a @tool function has .build()"))
     return changes
 
 

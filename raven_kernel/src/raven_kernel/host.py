@@ -62,8 +62,10 @@ class Host:
         for plugin in chosen:
             try:
                 for name in hooks.add(plugin) if plugin.state != "failed" else ():
-                    text = (
-                        f"Plugin {plugin.name}: {name} is not marked @hookimpl, so it never runs."
+                    text = tr(
+                        "Plugin {plugin}: {name} is not marked @hookimpl, so it never runs.",
+                        plugin=plugin.name,
+                        name=name,
                     )
                     await self._raven.emit(Notice(text, plugin=plugin.name))
             except Exception as error:
@@ -153,31 +155,39 @@ class Host:
             _lend(own, services, {key: offered[key] for key in due if key in offered})
             plugin.parts["services"] = [key.name for key in due]
         if missing := [key.name for key in due if key not in services]:
-            raise RavenError(f"register_services gave nothing for {', '.join(missing)}.")
+            raise RavenError(
+                tr("register_services gave nothing for {names}.", names=", ".join(missing))
+            )
 
     async def _register(self, what: str, plugin: Plugin, own: AsyncExitStack) -> list[Any]:
         hooks = self._raven.hooks
         mine = [each for each in hooks.chain(f"register_{what}") if each.plugin is plugin]
         results = [await hooks.enter(each, own, raven=self._raven) for each in mine]
         if not all(isinstance(result, Iterable | None) for result in results):
-            raise RavenError(f"register_{what} must return a collection, even of one.")
+            raise RavenError(
+                tr("register_{what} must return a collection, even of one.", what=what)
+            )
         return [result for result in results if result]
 
     def _check_needs(self, plugin: Plugin) -> None:
         for need in plugin.declared("requires"):
             if isinstance(need, Service):
                 if self._raven.find(need) is None:
-                    raise RavenError(f"It needs the {need.name} service, which no plugin provides.")
+                    raise RavenError(
+                        tr("It needs the {name} service, which no plugin provides.", name=need.name)
+                    )
             elif need not in self.plugins:
                 text = tr("It needs the plugin {name}, which is not installed.", name=need)
                 raise RavenError(f"{text} {how_to_install(need)}")
             elif (state := self.plugins[need].state) != "on":
-                raise RavenError(f"It needs the plugin {need}, which is {state}.")
+                raise RavenError(
+                    tr("It needs the plugin {name}, which is {state}.", name=need, state=state)
+                )
 
     async def _fail(self, plugin: Plugin, error: BaseException) -> None:
         plugin.state, plugin.error = "failed", explain(error)
         self._raven.hooks.remove(plugin)
-        await self._raven.report(plugin.name, "failed to start", error, None)
+        await self._raven.report(plugin.name, tr("failed to start"), error, None)
 
 
 def _import(plugin: Plugin) -> object:
@@ -200,20 +210,20 @@ def _timed(plugin: Plugin) -> Iterator[None]:
 def _check_declarations(plugin: Plugin) -> None:
     settings = getattr(plugin.module, "Settings", NoSettings)
     if not (isinstance(settings, type) and issubclass(settings, BaseModel)):
-        raise RavenError("Its Settings must be a pydantic BaseModel.")
+        raise RavenError(tr("Its Settings must be a pydantic BaseModel."))
     if settings is not NoSettings:
         settings.model_rebuild()  # raises if a type's name cannot be resolved
     if not all(isinstance(key, Service) for key in plugin.provides):
-        raise RavenError("`provides` must list Service keys.")
+        raise RavenError(tr("`provides` must list Service keys."))
     needs = plugin.declared("requires") + plugin.declared("uses")
     if not all(isinstance(need, Service | str) for need in needs):
-        raise RavenError("`requires` and `uses` must list Service keys or plugin names.")
+        raise RavenError(tr("`requires` and `uses` must list Service keys or plugin names."))
 
 
 def _lend(stack: AsyncExitStack, registry: dict[Any, Any], entries: Mapping[Any, Any]) -> None:
     """Put the entries in the registry until the stack unwinds."""
     for name, entry in entries.items():
         if name in registry:
-            raise RavenError(f"Another plugin has already registered {name!r}.")
+            raise RavenError(tr("Another plugin has already registered {name!r}.", name=name))
         registry[name] = entry
         stack.callback(registry.pop, name, None)

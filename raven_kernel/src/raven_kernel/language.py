@@ -17,6 +17,15 @@ class Phrase(str):
     package: str
 
 
+class Translation(str):
+    """Keeps its English, in case it goes on to a model, a log or a store."""
+
+    english: str
+
+    def __str__(self) -> str:
+        return self  # so that `str(error)` keeps it too
+
+
 def phrase(text: str) -> str:
     """Marks a constant that `tr` will translate later, from the catalogue of this package."""
     marked = Phrase(text)
@@ -26,10 +35,18 @@ def phrase(text: str) -> str:
 
 def tr(text: str, /, **values: object) -> str:
     """The text from the calling package's `locale/LANGUAGE.po`, with its `{names}` filled in."""
-    if (language := LANGUAGE.get()) != "en":
-        package = text.package if isinstance(text, Phrase) else _calling_package()
-        text = catalogue(package, language).gettext(text)
-    return text.format(**values) if values else str(text)
+    if (language := LANGUAGE.get()) == "en" or not text:
+        return _filled(text, values)
+    package = text.package if isinstance(text, Phrase) else _calling_package()
+    said = Translation(_filled(catalogue(package, language).gettext(text), values))
+    originals = {name: getattr(str(value), "english", value) for name, value in values.items()}
+    said.english = _filled(text, originals)
+    return said
+
+
+def english(said: object) -> str:
+    """The original of what `tr` gave, or of an error that was raised with it."""
+    return text.english if isinstance(text := str(said), Translation) else text
 
 
 @cache
@@ -47,5 +64,10 @@ def catalogue(package: str, language: str) -> gettext.NullTranslations:
     return found
 
 
+def _filled(text: str, values: dict[str, object]) -> str:
+    return text.format(**values) if values else str(text)
+
+
 def _calling_package() -> str:
-    return str(sys._getframe(2).f_globals.get("__name__")).partition(".")[0]
+    module = sys._getframe(2).f_globals  # under `python -m`, its name is `__main__`
+    return str(module.get("__package__") or module.get("__name__")).partition(".")[0]

@@ -9,6 +9,7 @@ from itertools import groupby
 from raven_kernel.decisions import Decision
 from raven_kernel.errors import RavenError
 from raven_kernel.events import MessageAdded
+from raven_kernel.language import phrase, tr
 from raven_kernel.messages import CallStatus, Message, ToolCall
 from raven_kernel.providers import ModelRequest, ModelResponse
 from raven_kernel.repeats import Repeats
@@ -23,9 +24,11 @@ WARN_AT_REPEAT = 3
 EMPTY_NOTE = "Your last reply was empty. Answer the user, or call a tool."
 REPEAT_NOTE = "You are repeating calls that give the same results. Try another way, or answer."
 UNFINISHED = {
-    "length": "The answer was cut off at the model's output limit. "
-    "Ask it to go on, or raise max_output_tokens.",
-    "refusal": "The vendor's content filter stopped the answer.",
+    "length": phrase(
+        "The answer was cut off at the model's output limit. "
+        "Ask it to go on, or raise max_output_tokens."
+    ),
+    "refusal": phrase("The vendor's content filter stopped the answer."),
 }
 
 
@@ -67,10 +70,12 @@ class Loop:
             for turn.iteration in range(1, self.limits.iterations + 1):
                 if reply := await self._iterate():
                     return reply
-            raise Answerless(
-                f"The turn stopped after {self.limits.iterations} steps with no answer. "
-                "Ask it to go on, or raise limits.iterations."
+            text = tr(
+                "The turn stopped after {count} steps with no answer. "
+                "Ask it to go on, or raise limits.iterations.",
+                count=self.limits.iterations,
             )
+            raise Answerless(text)
         except Answerless as reason:
             return await self._rescue(str(reason))
         except asyncio.CancelledError:
@@ -117,7 +122,9 @@ class Loop:
             await self._watch_repeats(calls, results)
             return None
         if response.finish in UNFINISHED:
-            return turn.reply(message.text, "failed", UNFINISHED[response.finish], response.finish)
+            return turn.reply(
+                message.text, "failed", tr(UNFINISHED[response.finish]), response.finish
+            )
         return turn.reply(message.text)
 
     async def _admit(self, request: TurnRequest) -> str | None:
@@ -145,7 +152,9 @@ class Loop:
         if spoken and spoken[-1].role == "assistant":
             return spoken[-1].text
         if messages[-1].turn != turn_id:
-            raise RavenError("This turn cannot be taken up again: the conversation has moved on.")
+            raise RavenError(
+                tr("This turn cannot be taken up again: the conversation has moved on.")
+            )
         return None
 
     async def _ask(self, toolset: Toolset) -> ModelResponse:
@@ -214,22 +223,26 @@ class Loop:
     async def _nudge(self, response: ModelResponse) -> None:
         self.empty_answers += 1
         if response.finish in UNFINISHED:
-            raise Answerless(UNFINISHED[response.finish])
+            raise Answerless(tr(UNFINISHED[response.finish]))
         if self.empty_answers >= MAX_EMPTY_ANSWERS:
-            raise Answerless(
-                f"The model gave an empty answer {MAX_EMPTY_ANSWERS} times. "
-                "Try again, or choose another model."
+            text = tr(
+                "The model gave an empty answer {count} times. Try again, or choose another model.",
+                count=MAX_EMPTY_ANSWERS,
             )
+            raise Answerless(text)
         if self.empty_answers == 1:
             await self._note(EMPTY_NOTE)
 
     async def _watch_repeats(self, calls: Sequence[ToolCall], results: Sequence[Message]) -> None:
         count = self.repeats.count(calls, results)
         if count >= self.limits.repeats:
-            raise Answerless(
-                f"The turn stopped because the model kept repeating {calls[0].name[:64]} with the "
-                f"same result ({count} times). Rephrase the request, or raise limits.repeats."
+            text = tr(
+                "The turn stopped because the model kept repeating {tool} with the same "
+                "result ({count} times). Rephrase the request, or raise limits.repeats.",
+                tool=calls[0].name[:64],
+                count=count,
             )
+            raise Answerless(text)
         if count == WARN_AT_REPEAT:
             await self._note(REPEAT_NOTE)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from raven_kernel.advice import headline, report
 from raven_kernel.errors import ConfigError, ModelError, suggest
 from raven_kernel.events import Event, ModelFinished, ModelStarted, Notice
+from raven_kernel.language import phrase, tr
 from raven_kernel.providers import ModelRequest, ModelResponse, Provider
 from raven_kernel.settings import Model
 from raven_kernel.text import estimate_tokens
@@ -23,9 +24,11 @@ MAX_SHRINKS = 3
 REST = timedelta(seconds=60)
 TRANSIENT = {"rate_limit", "server", "network", "timeout", "incomplete"}
 ABOUT_THE_REQUEST = {"bad_request", "image", "overflow"}
-CROWDED = (
-    "Instructions and tools take over half of the model's window, so it will soon forget earlier "
-    "messages. Shorten AGENTS.md, drop plugins, or choose a larger window."
+WITHOUT_IMAGES = phrase("{failure}; leaving images out.")
+WITHOUT_OLDER_PARTS = phrase("{failure}; leaving older parts out.")
+CROWDED = phrase(
+    "Instructions and tools take over half of the model's window, so it will soon forget "
+    "earlier messages. Shorten AGENTS.md, drop plugins, or choose a larger window."
 )
 
 
@@ -44,12 +47,14 @@ class Models:
         if not (name or settings.base_url or settings.api_key):
             name = next(filter(None, (each.default_model() for each in self._in_order())), "")
         if not name:
-            raise ConfigError(
+            text = tr(
                 'No model is set. Pass -m PROVIDER/MODEL, or put model = "PROVIDER/MODEL" in '
-                f"{self._raven.config.file}. A vendor's key, such as ANTHROPIC_API_KEY or "
-                "OPENAI_API_KEY, is enough on its own, and -m local/default needs none. "
-                "`raven init` finds what this machine has."
+                "{file}. A vendor's key, such as ANTHROPIC_API_KEY or OPENAI_API_KEY, is "
+                "enough on its own, and -m local/default needs none. "
+                "`raven init` finds what this machine has.",
+                file=self._raven.config.file,
             )
+            raise ConfigError(text)
         fields = {key: getattr(settings, key) for key in Model.model_fields}
         primary = Model.model_construct(**{**fields, "model": name})
         for model in (primary, *settings.fallbacks):
@@ -60,11 +65,14 @@ class Models:
         for provider in [self.providers.get(model.provider), *self._in_order()]:
             if provider and provider.serves(model):
                 return provider
-        raise ConfigError(
-            f"No plugin that is on serves the model {model.model}. Turn on its provider, "
-            "find one with `raven plugins search provider`, or name another. "
-            f"{suggest(model.provider, self.providers)}"
+        text = tr(
+            "No plugin that is on serves the model {model}. "
+            "Turn on its provider, find one with `raven plugins search provider`, or name "
+            "another. {hint}",
+            model=model.model,
+            hint=suggest(model.provider, self.providers),
         )
+        raise ConfigError(text)
 
     async def ask(self, request: ModelRequest, turn: Turn) -> ModelResponse:
         """The way to a model for the loop and for plugins: hooks see it, and the turn is billed."""
@@ -84,7 +92,10 @@ class Models:
         failures: list[tuple[Model, ModelError]] = []
         for model in chain:
             if failures:
-                await turn.emit(Notice(f"{headline(*failures[-1])}; trying {model.model}."))
+                text = tr(
+                    "{failure}; trying {model}.", failure=headline(*failures[-1]), model=model.model
+                )
+                await turn.emit(Notice(text))
             try:
                 return await self._persist(replace(request, model=model), turn)
             except ModelError as error:
@@ -119,7 +130,7 @@ class Models:
             fitted = await self.fit(request)
             if _window(request).crowded and CROWDED not in request.memo:
                 request.memo[CROWDED] = True
-                await turn.emit(Notice(CROWDED))
+                await turn.emit(Notice(tr(CROWDED)))
             try:
                 await emit(ModelStarted(model.model))
                 response = await self.provider(model).complete(fitted, emit)
@@ -128,8 +139,8 @@ class Models:
                     await self._wait(model, error, retries, turn)
                     retries += 1
                 elif shrinks < MAX_SHRINKS and await self._lighten(request, fitted, error):
-                    what = "images" if error.kind == "image" else "older parts"
-                    await turn.emit(Notice(f"{headline(model, error)}; leaving {what} out."))
+                    text = WITHOUT_IMAGES if error.kind == "image" else WITHOUT_OLDER_PARTS
+                    await turn.emit(Notice(tr(text, failure=headline(model, error))))
                     shrinks += 1
                 else:
                     raise
@@ -145,7 +156,12 @@ class Models:
         seconds = max(backoff, error.retry_after or 0)
         if retries >= limits.retries or seconds > limits.retry_wait_seconds:
             raise error
-        await turn.emit(Notice(f"{headline(model, error)}; trying again in {seconds:.1f} s."))
+        text = tr(
+            "{failure}; trying again in {seconds:.1f} s.",
+            failure=headline(model, error),
+            seconds=seconds,
+        )
+        await turn.emit(Notice(text))
         await self._raven.clock.sleep(seconds)
 
     async def _lighten(

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from raven_kernel.errors import ConfigError
 from raven_kernel.events import Event
+from raven_kernel.language import tr
 from raven_kernel.messages import Json, Message, Usage
 from raven_kernel.settings import Model
 from raven_kernel.tools import Tool
@@ -67,4 +68,4 @@ class Provider(ABC):
 
     def render(self, request: ModelRequest) -> Json:
         """The request as it would be sent, without credentials."""
-        raise ConfigError(f"The provider {self.name} cannot show its requests.")
+        raise ConfigError(tr("The provider {name} cannot show its requests.", name=self.name))

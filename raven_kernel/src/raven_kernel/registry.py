@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from raven_kernel.decisions import Ask, Deny
 from raven_kernel.errors import RavenError, ToolError, explain
 from raven_kernel.events import ToolFinished, ToolStarted
+from raven_kernel.language import english, tr
 from raven_kernel.log import log_warning
 from raven_kernel.messages import ToolCall, ToolResult
 from raven_kernel.output import bound
@@ -35,10 +36,12 @@ class Registry:
         tool = offered.build(settings) if isinstance(offered, FunctionTool) else offered
         if not isinstance(tool, Tool):
             name = getattr(tool, "__name__", type(tool).__name__)
-            raise RavenError(f"{name} is not a tool. Mark its function with @tool.")
+            raise RavenError(tr("{name} is not a tool. Mark its function with @tool.", name=name))
         tool.verify()
         if tool.name in self._tools or tool.name in (SEARCH, CALL):
-            raise RavenError(f"There is already a tool called {tool.name}. Rename this one.")
+            raise RavenError(
+                tr("There is already a tool called {name}. Rename this one.", name=tool.name)
+            )
         self._tools[tool.name], self.owners[tool.name] = tool, plugin
         self._whole = None
         return tool
@@ -104,13 +107,13 @@ class Registry:
         except Exception as error:
             if not isinstance(error, RavenError):
                 log_warning(self._raven.home, "A tool raised", error, tool=call.name)
-            return ToolResult(f"Error: {explain(error)}", status="error")
+            return ToolResult(f"Error: {english(explain(error))}", status="error")
 
     async def verdicts(self, call: ToolCall, tool: Tool, turn: Turn) -> Deny | list[Ask]:
         """What the gates and the turn's mode say to a call."""
         for plugin in self._raven.plugins.values():
             if plugin.required and plugin.state == "failed":
-                return Deny(f"the required plugin {plugin.name} failed: {plugin.error}")
+                return Deny(f"the required plugin {plugin.name} failed: {english(plugin.error)}")
         asks = await self._raven.hooks.verdicts("check_tool_call", call=call, tool=tool, turn=turn)
         if isinstance(asks, Deny):
             return asks
@@ -119,15 +122,15 @@ class Registry:
         if mode == "plan" and not tool.read_only:
             return Deny("plan mode only reads.")
         if tool.ask:
-            asks.append(Ask(f"{tool.name} asks first.", "tool"))
+            asks.append(Ask(tr("{tool} asks first.", tool=tool.name), "tool"))
         if mode == "ask" and not tool.read_only:
-            asks.append(Ask("In ask mode, every change asks first.", "mode"))
+            asks.append(Ask(tr("In ask mode, every change asks first."), "mode"))
         return asks
 
     async def _refusal(self, call: ToolCall, tool: Tool, turn: Turn) -> str | None:
         asks = await self.verdicts(call, tool, turn)
         if isinstance(asks, Deny):
-            return str(asks.reason) or "a guard refused it."
+            return english(asks.reason) or "a guard refused it."
         if not asks or turn.request.rights.mode == "full":
             return None
         approval = None
@@ -137,6 +140,6 @@ class Registry:
                 approval = await invoke(approver.approve, call, asks, turn)
         if approval is None:
             turn.unattended = True
-            reasons = " ".join(ask.reason for ask in asks)
+            reasons = " ".join(english(ask.reason) for ask in asks)
             return f"it needs approval, and nobody is there to give it. {reasons}"
         return None if approval.granted else f"the user said no. {approval.reason}".strip()

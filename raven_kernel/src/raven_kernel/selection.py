@@ -87,9 +87,20 @@ def choose_providers(plugins: Sequence[Plugin], config: Config, safe_mode: bool)
         if safe_mode and wanted not in (plugin.name for plugin in offers.get(name, ())):
             continue
         if name not in offers:
-            raise ConfigError(f"{where}: no plugin that is on provides it. {suggest(name, offers)}")
+            text = tr(
+                "{where}: no plugin that is on provides it. {hint}",
+                where=where,
+                hint=suggest(name, offers),
+            )
+            raise ConfigError(text)
         if wanted not in (names := [plugin.name for plugin in offers[name]]):
-            raise ConfigError(f"{where}: {wanted!r} does not provide it. {suggest(wanted, names)}")
+            text = tr(
+                "{where}: {name!r} does not provide it. {hint}",
+                where=where,
+                name=wanted,
+                hint=suggest(wanted, names),
+            )
+            raise ConfigError(text)
         offers[name] = [offers[name][names.index(wanted)]]
     for name, offering in offers.items():
         key = Service[Any](name)
@@ -101,10 +112,15 @@ def choose_providers(plugins: Sequence[Plugin], config: Config, safe_mode: bool)
             or offering
         )
         if len(rivals) > 1:
-            raise ConfigError(
-                f"The plugins {' and '.join(each.name for each in rivals)} each provide {name}. "
-                f'Choose one in {config.file}: [services] {name} = "{rivals[0].name}"'
+            text = tr(
+                "The plugins {plugins} each provide {name}. "
+                'Choose one in {file}: [services] {name} = "{first}"',
+                plugins=tr(" and ").join(each.name for each in rivals),
+                name=name,
+                file=config.file,
+                first=rivals[0].name,
             )
+            raise ConfigError(text)
         chosen[key] = rivals[0]
     return chosen
 
@@ -125,7 +141,9 @@ def start_order(plugins: Sequence[Plugin], providers: Providers) -> list[Plugin]
         (sorter := TopologicalSorter(graph)).prepare()
     except CycleError as cycle:
         circle = " -> ".join(plugin.name for plugin in cycle.args[1])
-        raise ConfigError(f"These plugins wait for each other: {circle}. Turn one off.") from None
+        raise ConfigError(
+            tr("These plugins wait for each other: {circle}. Turn one off.", circle=circle)
+        ) from None
     order: list[Plugin] = []
     ready: list[Plugin] = []
     while ready := sorted([*ready, *sorter.get_ready()], key=plugins.index):

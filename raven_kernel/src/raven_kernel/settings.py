@@ -8,13 +8,13 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
 
-from raven_kernel.language import Language
+from raven_kernel.language import Language, tr
 from raven_kernel.turns import Mode
 
 
 def _model_name(name: str) -> str:
     if not re.fullmatch(r"[\w.-]+/.+", name):
-        raise ValueError("write it as PROVIDER/MODEL; a compatible server's is openai/MODEL")
+        raise ValueError(tr("write it as PROVIDER/MODEL; a compatible server's is openai/MODEL"))
     return name
 
 
@@ -25,13 +25,13 @@ def _url(url: str) -> str | None:
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return url.rstrip("/")
-    raise ValueError("must be an address such as http://127.0.0.1:8080/v1")
+    raise ValueError(tr("must be an address such as http://127.0.0.1:8080/v1"))
 
 
 def _key(key: SecretStr) -> SecretStr | None:
     text = key.get_secret_value().strip()
     if not (text.isascii() and text.isprintable()):
-        raise ValueError("holds a line break or a character that no key has; copy it again")
+        raise ValueError(tr("holds a line break or a character that no key has; copy it again"))
     return SecretStr(text) if text else None
 
 

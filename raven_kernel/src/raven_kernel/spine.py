@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from raven_kernel.errors import RavenError
+from raven_kernel.language import tr
 from raven_kernel.turns import Busy, Control, Injection, Origin, Reply, TurnRequest
 
 MAX_WAITING = 1000
@@ -65,7 +66,9 @@ class Spine:
         """Queue the request and wait for its reply. Cancelling the wait cancels the turn."""
         lane = self._lanes.setdefault(request.session, Lane())
         if len(lane.waiting) >= MAX_WAITING:
-            raise RavenError(f"{MAX_WAITING} messages already wait in this conversation.")
+            raise RavenError(
+                tr("{count} messages already wait in this conversation.", count=MAX_WAITING)
+            )
         busy = request.busy if request.origin == Origin.USER else Busy.APPEND
         ticket = Ticket(request, busy, lane, asyncio.get_running_loop().create_future())
         if busy == Busy.INTERRUPT:

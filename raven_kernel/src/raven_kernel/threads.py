@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
 from raven_kernel.errors import RavenError
+from raven_kernel.language import tr
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -48,11 +49,11 @@ async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
         result = await in_thread(function, *args, **kwargs)
         return await result if inspect.isawaitable(result) else result
     except SystemExit as error:
-        raise RavenError(f"it called exit({error.code!r})") from error
+        raise RavenError(tr("it called exit({code!r})", code=error.code)) from error
     except asyncio.CancelledError as error:
         if being_cancelled():
             raise
-        raise RavenError("something that it waited for was cancelled") from error
+        raise RavenError(tr("something that it waited for was cancelled")) from error
 
 
 def being_cancelled() -> bool:

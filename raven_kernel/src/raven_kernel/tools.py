@@ -14,6 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from raven_kernel.errors import RavenError, ToolError, suggest
+from raven_kernel.language import english, tr
 from raven_kernel.messages import File, Image, Json, ToolResult
 from raven_kernel.progress import Progress
 from raven_kernel.threads import invoke
@@ -53,11 +54,17 @@ class Tool:
     def verify(self) -> None:
         """Refuse now what an endpoint would refuse in every request."""
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
-            raise RavenError(f"The tool name {self.name!r} must be 1 to 64 of A-Z a-z 0-9 _ -.")
+            raise RavenError(
+                tr("The tool name {name!r} must be 1 to 64 of A-Z a-z 0-9 _ -.", name=self.name)
+            )
         if not self.description.strip():
-            raise RavenError(f"The tool {self.name} needs a docstring, which the model reads.")
+            raise RavenError(
+                tr("The tool {name} needs a docstring, which the model reads.", name=self.name)
+            )
         if not (self.schema and self.parameters.get("type") == "object"):
-            raise RavenError(f'The parameters of {self.name} must be a schema of type "object".')
+            raise RavenError(
+                tr('The parameters of {name} must be a schema of type "object".', name=self.name)
+            )
 
 
 class Options(TypedDict, total=False):
@@ -88,9 +95,14 @@ class FunctionTool:
         wants_turn, wants_progress, fixed = [], [], {}
         for name, parameter in inspect.signature(self.function).parameters.items():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise RavenError(f"The tool {options['name']} may take only named parameters.")
+                raise RavenError(
+                    tr("The tool {name} may take only named parameters.", name=options["name"])
+                )
             if name not in hints:
-                raise RavenError(f"The parameter {name} of {options['name']} needs a type.")
+                text = tr(
+                    "The parameter {name} of {tool} needs a type.", name=name, tool=options["name"]
+                )
+                raise RavenError(text)
             if hints[name] is Turn:
                 wants_turn.append(name)
             elif hints[name] is Progress:
@@ -130,7 +142,8 @@ def tool(**options: Unpack[Options]) -> Callable[[Callable[..., Any]], FunctionT
 def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Options]) -> Any:
     """Make a tool of a typed function with a docstring. The options are those of `Tool`."""
     for name in options.keys() - Options.__annotations__.keys():
-        raise RavenError(f"@tool has no option {name!r}. {suggest(name, Options.__annotations__)}")
+        hint = suggest(name, Options.__annotations__)
+        raise RavenError(tr("@tool has no option {name!r}. {hint}", name=name, hint=hint))
     if function is None:
         return lambda function: FunctionTool(function, options)
     return FunctionTool(function, options)
@@ -184,8 +197,9 @@ def _parse(model: type[BaseModel], arguments: Json, names: list[str]) -> BaseMod
         problems = []
         for error in failure.errors()[:10]:
             where = ".".join(map(str, error["loc"]))
-            unknown = error["type"] == "extra_forbidden" and len(error["loc"]) == 1
-            problem = f"unknown. {suggest(where, names)}" if unknown else f"{error['msg']}."
+            problem = f"{error['msg']}."
+            if error["type"] == "extra_forbidden" and len(error["loc"]) == 1:
+                problem = f"unknown. {english(suggest(where, names))}"
             problems.append(f"{where}: {problem}")
         raise ToolError(f"Invalid arguments. {' '.join(problems)}") from None
 

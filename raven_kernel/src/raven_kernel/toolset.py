@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from raven_kernel.arguments import parse_call
 from raven_kernel.errors import ToolError, suggest
+from raven_kernel.language import english
 from raven_kernel.messages import Json, ToolCall
 from raven_kernel.tools import Tool, tool
 
@@ -32,7 +33,8 @@ class Toolset:
 
     def find(self, name: str) -> Tool:
         if (found := self.get(name)) is None:
-            raise ToolError(f"There is no tool {name[:100]!r}. {suggest(name, self._by_name)}")
+            hint = english(suggest(name, self._by_name))
+            raise ToolError(f"There is no tool {name[:100]!r}. {hint}")
         return found
 
     def unwrap(self, call: ToolCall) -> ToolCall:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args
 
 from raven_kernel.errors import ConfigError, suggest
 from raven_kernel.events import Event
+from raven_kernel.language import tr
 from raven_kernel.messages import CallStatus, File, Image, Usage
 from raven_kernel.session import Session
 
@@ -66,7 +67,12 @@ class Rights:
 
     def __post_init__(self) -> None:
         if self.mode not in (modes := get_args(Mode)):
-            raise ConfigError(f"There is no mode {self.mode!r}. {suggest(str(self.mode), modes)}")
+            text = tr(
+                "There is no mode {mode!r}. {hint}",
+                mode=self.mode,
+                hint=suggest(str(self.mode), modes),
+            )
+            raise ConfigError(text)
 
 
 @dataclass(frozen=True, kw_only=True)

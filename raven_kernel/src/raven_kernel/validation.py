@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails, to_json
 
 from raven_kernel.errors import ConfigError, suggest
-from raven_kernel.language import tr
+from raven_kernel.language import phrase, tr
 from raven_kernel.messages import Json
 from raven_kernel.text import well_formed
 
@@ -21,6 +21,18 @@ KeyPath = tuple[str | int, ...]
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
 _UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
+_COMMONEST = {
+    "bool_type": phrase("must be a valid boolean."),
+    "int_type": phrase("must be a valid integer."),
+    "float_type": phrase("must be a valid number."),
+    "string_type": phrase("must be a valid string."),
+    **dict.fromkeys(("list_type", "tuple_type"), phrase("must be a valid array.")),
+    **dict.fromkeys(("dict_type", "model_type"), phrase("must be a table.")),
+    "greater_than": phrase("must be greater than {limit}."),
+    "greater_than_equal": phrase("must be greater than or equal to {limit}."),
+    "less_than": phrase("must be less than {limit}."),
+    "less_than_equal": phrase("must be less than or equal to {limit}."),
+}
 
 
 class Untyped(str):
@@ -114,8 +126,18 @@ def _describe(
             *(() if path[:-1] else also),
         ]
         return Fault(path, f"{tr('unknown key.')} {suggest(str(path[-1]), known)}")
+    return Fault(path, _reworded(error))
+
+
+def _reworded(error: ErrorDetails) -> str:
+    if text := _COMMONEST.get(error["type"]):
+        return tr(text, limit=error["msg"].rpartition(" ")[2])
+    if error["type"] in ("literal_error", "enum"):
+        others, _, last = error["ctx"]["expected"].rpartition(" or ")
+        if others:
+            return tr("must be {others} or {last}.", others=others, last=last)
     message = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
-    return Fault(path, f"{message.replace('an object', 'a table').rstrip('.')}.")
+    return tr("{text}.", text=message.replace("an object", "a table").rstrip(".。"))
 
 
 def _keys_at(schema: Any, path: KeyPath, definitions: Json) -> Iterator[str]:
