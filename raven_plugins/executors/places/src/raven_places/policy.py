@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from raven_kernel import Access, Ask, Deny, Level, Turn
+from raven_kernel import Access, Ask, Deny, Level, Turn, english, phrase, tr
 from raven_places import lists
 from raven_places.repositories import run_by_git
 
-OWN = "is part of Raven's own settings and state"
-SECRET = "may hold credentials"
-HIDDEN = "is hidden by the settings"
-RUNS_LATER = "can make commands run later"
-OUTSIDE = "is outside the workspace"
+OWN = phrase("{path!r} is part of Raven's own settings and state.")
+SECRET = phrase("{path!r} may hold credentials.")
+HIDDEN = phrase("{path!r} is hidden by the settings.")
+RUNS_LATER = phrase("{path!r} can make commands run later.")
+OUTSIDE = phrase("{path!r} is outside the workspace.")
 
 
 class Settings(BaseModel):
@@ -111,9 +111,9 @@ class Places:
             why = RUNS_LATER
         elif level == "write":
             return None
-        reason = f"{real!r} {why}."
+        reason = tr(why, path=real)
         if why == OWN:
-            return Deny(reason)
+            return Deny(english(reason))
         return Ask(reason, f"{'write' if writes else 'read'}:{real}")
 
     def access(
