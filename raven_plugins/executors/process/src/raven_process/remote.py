@@ -4,7 +4,7 @@ import asyncio
 import os
 from typing import Protocol
 
-from raven_kernel import Command, ToolError
+from raven_kernel import Command, ToolError, english
 from raven_process.capture import Capture
 from raven_process.child import GRACE_SECONDS
 from raven_process.remote_script import greeting, mark, script
@@ -83,7 +83,7 @@ class Remote:
         stopped = self._closing is not None
         self._capture.add((await self._close()).encode(errors="backslashreplace"))
         if code is None and not stopped:
-            self._capture.add(f"\n[{await self._link.explain()}]".encode())
+            self._capture.add(f"\n[{english(await self._link.explain())}]".encode())
             return LOST
         return STOPPED if code is None else code
 
