@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from raven_kernel import Command, Process
+from raven_kernel import Command, Process, tr
 from raven_process import Layout
 
 PROBE_SECONDS = 10
@@ -32,7 +32,9 @@ def probe(program: Sequence[str]) -> str:
         raise Unavailable(str(error)) from None
     if done.returncode:
         said = os.fsdecode(done.stderr).strip()[-300:]
-        raise Unavailable(said or f"{program[0]} ended with code {done.returncode}")
+        raise Unavailable(
+            said or tr("{program} ended with code {code}", program=program[0], code=done.returncode)
+        )
     return os.fsdecode(done.stdout)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from itertools import takewhile
 
-from raven_kernel import Command, Process, Raven, ToolError
+from raven_kernel import Command, Process, Raven, ToolError, tr
 from raven_process import Child, Layout, parent, parents, shell, within
 from raven_sandbox import seccomp
 from raven_sandbox.backend import Unavailable, probe, with_temp
@@ -152,7 +152,9 @@ def _find(workspace: str) -> str:
     for real, path in found.items():
         if not (within(real, workspace) or within(path, workspace)):
             return real
-    raise Unavailable("there is no `bwrap` on the PATH, outside the workspace. Install bubblewrap")
+    raise Unavailable(
+        tr("there is no `bwrap` on the PATH, outside the workspace. Install bubblewrap")
+    )
 
 
 def _mounts(layout: Layout, temp: str, seen_temp: str) -> dict[str, list[str]]:

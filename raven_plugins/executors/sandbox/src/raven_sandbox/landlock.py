@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from raven_kernel import Access, Command, Level, Process, Raven, Turn
+from raven_kernel import Access, Command, Level, Process, Raven, Turn, tr
 from raven_places import Places
 from raven_process import Layout, parents, shell, spawn
 from raven_sandbox import restrict, seccomp
@@ -39,7 +39,7 @@ class Landlock:
         self._raven, self._git_is_open = raven, False
         self._version = restrict.version()
         if self._version < TRUNCATION:
-            raise Unavailable("it needs Linux 6.2 or later, with Landlock turned on")
+            raise Unavailable(tr("it needs Linux 6.2 or later, with Landlock turned on"))
         probe([*self._launcher({"/": RIGHTS["read"]}, network=False), "/bin/sh", "-c", ":"])
 
     def upholds_policy(self) -> bool:

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 
-from raven_kernel import Command, Finding, Process, Raven, ToolError, tr
+from raven_kernel import Command, Finding, Process, Raven, ToolError, english, tr
 from raven_process import Layout, Watch, Watched, shell, spawn
 from raven_sandbox.backend import Backend, Unavailable
 
@@ -54,8 +54,9 @@ class Runner:
 
     async def start(self, command: Command) -> Process:
         if not self._backend and self._wanted != "auto":
+            why = english(self._problems[self._wanted])
             raise ToolError(
-                f"The {self._wanted} sandbox cannot run here: {self._problems[self._wanted]}. "
+                f"The {self._wanted} sandbox cannot run here: {why}. "
                 "Nothing was run. The setting is `backend` in [plugins.sandbox]."
             )
         try:
@@ -85,7 +86,7 @@ class Runner:
 
 def _load(name: str) -> Callable[[Raven], Backend]:
     if name not in BACKENDS.get(sys.platform, ()):
-        raise Unavailable(f"it does not exist on {sys.platform}")
+        raise Unavailable(tr("it does not exist on {platform}", platform=sys.platform))
     if name == "bubblewrap":
         from raven_sandbox.bubblewrap import Bubblewrap
 

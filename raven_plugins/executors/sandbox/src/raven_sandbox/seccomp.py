@@ -7,6 +7,7 @@ import struct
 from functools import cache
 from typing import NamedTuple
 
+from raven_kernel import tr
 from raven_sandbox.backend import Unavailable
 
 LOAD, AND, IF_EQUAL, IF_AT_LEAST, RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
@@ -42,7 +43,7 @@ MACHINES = {
 
 def calls() -> Calls:
     if (machine := os.uname().machine) not in MACHINES:
-        raise Unavailable(f"there is no filter of system calls for {machine}")
+        raise Unavailable(tr("there is no filter of system calls for {machine}", machine=machine))
     return MACHINES[machine]
 
 
