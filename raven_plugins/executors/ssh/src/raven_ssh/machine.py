@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from raven_kernel import Access, Command, Finding, Notice, Process, Raven, ToolError, tr
+from raven_kernel import Access, Command, Finding, Notice, Process, Raven, ToolError, phrase, tr
 from raven_process import Client, Remote
 from raven_ssh.settings import MachineSettings
 
@@ -31,11 +31,11 @@ OPTIONS = {
 CLIENT_VARIABLES = ("HOME", "USER", "SHELL", "TMPDIR", "SSH_AUTH_SOCK", "KRB5CCNAME")
 # The client's own words hold addresses and paths, so the model gets these in their place.
 CAUSES = {
-    "Host key verification failed": "its host key is unknown or has changed",
-    "Permission denied": "it refused the login",
-    "Could not resolve": "its address was not found",
-    "Connection refused": "it refused the connection",
-    "timed out": "it did not answer",
+    "Host key verification failed": phrase("its host key is unknown or has changed"),
+    "Permission denied": phrase("it refused the login"),
+    "Could not resolve": phrase("its address was not found"),
+    "Connection refused": phrase("it refused the connection"),
+    "timed out": phrase("it did not answer"),
 }
 
 
@@ -129,7 +129,8 @@ class Connection(Client):
         self._name, self._raven = name, raven
 
     async def explain(self) -> str:
-        causes = (cause for words, cause in CAUSES.items() if words in self.complaint)
-        text = f"Machine {self._name} cannot be used: {next(causes, 'the connection ended')}."
+        causes = (tr(cause) for words, cause in CAUSES.items() if words in self.complaint)
+        why = next(causes, tr("the connection ended"))
+        text = tr("Machine {name} cannot be used: {why}.", name=self._name, why=why)
         await self._raven.emit(Notice(f"{text} {self.complaint}".strip(), plugin="ssh"))
         return text

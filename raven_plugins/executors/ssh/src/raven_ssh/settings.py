@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from raven_kernel import suggest
+from raven_kernel import suggest, tr
 
 
 class MachineSettings(BaseModel, extra="forbid"):
@@ -26,8 +26,10 @@ class Settings(BaseModel):
     @model_validator(mode="after")
     def _default_is_a_machine(self) -> Self:
         if self.default and self.default not in self.machines:
-            raise ValueError(
-                f"default: there is no machine {self.default!r}. "
-                f"{suggest(self.default, self.machines)}"
+            text = tr(
+                "default: there is no machine {name!r}. {hint}",
+                name=self.default,
+                hint=suggest(self.default, self.machines),
             )
+            raise ValueError(text)
         return self
