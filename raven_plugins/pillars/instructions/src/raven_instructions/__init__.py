@@ -3,7 +3,7 @@
 import platform
 from pathlib import Path
 
-from raven_kernel import ConfigError, Notice, Turn, hookimpl, well_formed
+from raven_kernel import ConfigError, Notice, Turn, hookimpl, tr, well_formed
 
 MAX_FILE_BYTES = 200_000
 IDENTITY = """\
@@ -24,7 +24,9 @@ async def add_instructions(turn: Turn) -> str:
             ):
                 parts.append(f"# Instructions from {path}\n\n{text}")
         except ConfigError as error:
-            await turn.emit(Notice(f"Left out {path}: {error}", plugin="instructions"))
+            await turn.emit(
+                Notice(tr("Left out {path}: {why}", path=path, why=error), plugin="instructions")
+            )
     return well_formed("\n\n".join(parts))
 
 
@@ -44,12 +46,14 @@ def _find(folder: Path) -> Path | None:
 def _read(path: Path, confined: bool) -> str:
     # A cloned repository could otherwise send any file to the vendor, through a link.
     if confined and not path.resolve().is_relative_to(path.parent):
-        raise ConfigError("it is a link that leads out of the workspace. Put a copy there.")
+        raise ConfigError(tr("it is a link that leads out of the workspace. Put a copy there."))
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise ConfigError(f"it is larger than {MAX_FILE_BYTES:,} bytes. Shorten it.")
+            raise ConfigError(
+                tr("it is larger than {most:,} bytes. Shorten it.", most=MAX_FILE_BYTES)
+            )
         return path.read_text("utf-8-sig").strip()
     except UnicodeDecodeError:
-        raise ConfigError("it is not UTF-8 text. Save it as UTF-8.") from None
+        raise ConfigError(tr("it is not UTF-8 text. Save it as UTF-8.")) from None
     except OSError as error:
         raise ConfigError(f"{error.strerror}.") from None
