@@ -2,7 +2,7 @@
 
 import os
 
-from raven_kernel import ConfigError, Model, suggest
+from raven_kernel import ConfigError, Model, suggest, tr
 from raven_litellm.library import NO_KEY, VENDORS, litellm
 from raven_litellm.routes import route_of
 
@@ -47,17 +47,24 @@ def _usual_address(route: str) -> str | None:
 def _check_vendor(vendor: str, model: Model) -> None:
     if vendor not in VENDORS:
         hint = suggest(vendor, [*VENDORS, "local", "litellm"])
-        raise ConfigError(
-            f"The model {model.model} names no provider that is known. {hint} "
-            "A model on a compatible server is openai/MODEL, with base_url."
+        text = tr(
+            "The model {model} names no provider that is known. "
+            "{hint} A model on a compatible server is openai/MODEL, with base_url.",
+            model=model.model,
+            hint=hint,
         )
+        raise ConfigError(text)
     if vendor in INTERACTIVE:
-        raise ConfigError(
-            f"The provider {vendor} needs a sign-in through a browser, which Raven does not offer. "
-            "Choose a provider that takes a key."
+        text = tr(
+            "The provider {name} needs a sign-in through a browser, which Raven does not "
+            "offer. Choose a provider that takes a key.",
+            name=vendor,
         )
+        raise ConfigError(text)
     if vendor in SELF_SIGNING and model.base_url:
-        raise ConfigError(
-            f"The provider {vendor} would send this machine's cloud credentials to base_url. "
-            "Remove base_url, and use the vendor's own variable for the address."
+        text = tr(
+            "The provider {name} would send this machine's cloud credentials to base_url. "
+            "Remove base_url, and use the vendor's own variable for the address.",
+            name=vendor,
         )
+        raise ConfigError(text)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from raven_kernel import ConfigError, Json, ModelError, RavenError
+from raven_kernel import ConfigError, Json, ModelError, RavenError, tr
 from raven_litellm.library import NO_KEY, litellm
 from raven_litellm.routes import key_variable
 from raven_wire import classify
@@ -18,15 +18,21 @@ NO_KEY_FOUND = r"missing .{0,30}api.key|api.key.{0,40}(must be set|is not set|is
 def as_model_error(error: Exception, arguments: Json) -> RavenError:
     causes = list(_causes(error))
     if missing := next((each for each in causes if isinstance(each, ImportError)), None):
-        return ConfigError(f"litellm needs another package for {arguments['model']}: {missing}")
+        return ConfigError(
+            tr(
+                "litellm needs another package for {model}: {why}",
+                model=arguments["model"],
+                why=missing,
+            )
+        )
     failure = _classified(getattr(error, "original_exception", None) or error, causes)
     if failure.kind != "auth" or arguments["api_key"] not in (None, NO_KEY):
         return failure
     if arguments["api_key"] == NO_KEY:
-        return ModelError("auth", f"no key variable goes to base_url; {failure}")
+        return ModelError("auth", tr("no key variable goes to base_url; {why}", why=failure))
     variable = key_variable(arguments["model"].partition("/")[0])
     if variable and not os.environ.get(variable, "").strip():
-        return ModelError("auth", f"there is no key: {variable} is not set")
+        return ModelError("auth", tr("there is no key: {variable} is not set", variable=variable))
     return failure
 
 
@@ -41,7 +47,7 @@ def _classified(error: Exception, causes: list[BaseException]) -> ModelError:
     if isinstance(error, litellm.exceptions.Timeout):
         return ModelError("timeout", text)
     if "before a finish_reason" in text or "finish_reason: error" in text:
-        return ModelError("incomplete", "the stream ended before the answer did")
+        return ModelError("incomplete", tr("the stream ended before the answer did"))
     if any(_is_a(cause, "TransportError") for cause in causes):
         return ModelError("network", text)
     headers = getattr(error, "litellm_response_headers", None)

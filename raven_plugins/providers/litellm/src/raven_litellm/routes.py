@@ -1,6 +1,6 @@
 """Names of models, as far as they can be known without litellm."""
 
-from raven_kernel import ConfigError, Model
+from raven_kernel import ConfigError, Model, tr
 
 DEFAULT_MODELS = {
     "GEMINI_API_KEY": "gemini/gemini-3.8-flash",
@@ -21,7 +21,9 @@ def route_of(model: Model) -> str:
     route = model.model.removeprefix("litellm/")
     vendor, _, name = route.partition("/")
     if not (vendor and name):
-        raise ConfigError(f"Write the model {model.model} as litellm/PROVIDER/MODEL.")
+        raise ConfigError(
+            tr("Write the model {model} as litellm/PROVIDER/MODEL.", model=model.model)
+        )
     return route
 
 
