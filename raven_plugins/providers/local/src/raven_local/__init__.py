@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from raven_kernel import Ask, Finding, Provider, Raven, ToolCall, Turn, hookimpl
+from raven_kernel import Ask, Finding, Provider, Raven, ToolCall, Turn, hookimpl, tr
 from raven_local.provider import Local
 from raven_wire import models_of
 
@@ -36,7 +36,7 @@ async def check_tool_call(call: ToolCall, turn: Turn) -> Ask | None:
     authors = (each.model for each in reversed(turn.session.messages) if each.calls)
     path = turn.workspace / os.path.expanduser(str(call.arguments.get("path", "")))
     if next(authors, None) in provider.small_models and os.path.exists(path):
-        return Ask("This small model sometimes changes a file by mistake.")
+        return Ask(tr("This small model sometimes changes a file by mistake."))
     return None
 
 

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from raven_kernel import ConfigError
+from raven_kernel import ConfigError, tr
 from raven_local.names import Repository
 
 PREFERRED = ("Q4_K_M", "Q4_K_S", "Q4_0", "IQ4_XS", "Q5_K_M", "Q6_K", "Q8_0", "F16", "BF16")
@@ -29,16 +29,29 @@ def choose(repository: Repository, models: dict[str, list[str]]) -> list[str]:
         preferred = (_matching(models, each) for each in PREFERRED)
         matches = next(filter(None, preferred), list(models))
     if len(matches) != 1:
-        problem = "several models" if matches else f"no {repository.choice}"
-        raise ConfigError(
-            f"{repository.name} has {problem}. Write local/{repository.name}:CHOICE, with the "
-            f"quantisation or the name of one of: {', '.join((matches or list(models))[:40])}."
+        problem = tr(
+            "{repository} has no {choice}.", repository=repository.name, choice=repository.choice
         )
+        if matches:
+            problem = tr("{repository} has several models.", repository=repository.name)
+        text = tr(
+            "{problem} Write local/{repository}:CHOICE, with the quantisation or the name of "
+            "one of: {names}.",
+            problem=problem,
+            repository=repository.name,
+            names=", ".join((matches or list(models))[:40]),
+        )
+        raise ConfigError(text)
     parts = models[matches[0]]
     if matches[0] in parts:  # It is there in one piece as well.
         return [matches[0]]
     if (numbered := re.search(PART, parts[0])) and int(numbered[1]) != len(parts):
-        raise ConfigError(f"{repository.name} lacks some parts of {matches[0]}. Choose another.")
+        text = tr(
+            "{repository} lacks some parts of {model}. Choose another.",
+            repository=repository.name,
+            model=matches[0],
+        )
+        raise ConfigError(text)
     return parts
 
 

@@ -12,7 +12,7 @@ from gguf import GGMLQuantizationType as Kind
 from gguf.utility import LocalTensor, SafetensorsLocal
 from numpy.typing import NDArray
 
-from raven_kernel import ConfigError, Json
+from raven_kernel import ConfigError, Json, tr
 from raven_local import template
 
 DESCRIPTION_FILES = (
@@ -52,15 +52,18 @@ class Checkpoint:
     def _needs(self) -> Iterable[tuple[str, object]]:
         config, tokenizer = self.config, self.tokenizer
         kind = config.get("model_type")
-        yield f"its architecture is {kind or 'not stated'}, not llama", kind == "llama"
-        yield "it does not generate text", config.get("architectures") == ["LlamaForCausalLM"]
-        yield "it is quantised already", "quantization_config" not in config
-        yield "it has biases", not (config.get("attention_bias") or config.get("mlp_bias"))
-        yield "its activation is not silu", config.get("hidden_act", "silu") == "silu"
+        yield (
+            tr("its architecture is {kind}, not llama", kind=kind or tr("not stated")),
+            kind == "llama",
+        )
+        yield tr("it does not generate text"), config.get("architectures") == ["LlamaForCausalLM"]
+        yield tr("it is quantised already"), "quantization_config" not in config
+        yield tr("it has biases"), not (config.get("attention_bias") or config.get("mlp_bias"))
+        yield tr("its activation is not silu"), config.get("hidden_act", "silu") == "silu"
         scaling = self.rope.get("rope_type") or self.rope.get("type")
-        yield "it scales its rotary embeddings", scaling in (None, "default")
-        yield "its tokenizer is not of SmolLM's kind", _is_smollm(tokenizer)
-        yield "it has no chat template", isinstance(self.template, str)
+        yield tr("it scales its rotary embeddings"), scaling in (None, "default")
+        yield tr("its tokenizer is not of SmolLM's kind"), _is_smollm(tokenizer)
+        yield tr("it has no chat template"), isinstance(self.template, str)
 
     @property
     def takes_our_template(self) -> bool:
@@ -116,7 +119,12 @@ def convert(
                 continue
             name = names.get_name(original, try_suffixes=(".weight",))
             if name is None or tensor.dtype not in ("BF16", "F16", "F32"):
-                raise ConfigError(f"its tensor {original} ({tensor.dtype}) is of an unknown kind")
+                text = tr(
+                    "its tensor {name} ({kind}) is of an unknown kind",
+                    name=original,
+                    kind=tensor.dtype,
+                )
+                raise ConfigError(text)
             kind = _kind(name, tensor.shape, QUANTISATIONS[quantisation])
             size = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, kind))
             writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), size, kind)

@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import IO, Self
 
-from raven_kernel import ConfigError, Emit, ModelError, Notice, RavenError, shorten
+from raven_kernel import LANGUAGE, ConfigError, Emit, ModelError, Notice, RavenError, shorten, tr
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Job:
     folder: str
     window: int
     threads: int | None
+    language: str = field(default_factory=LANGUAGE.get)
     key: str = field(default_factory=secrets.token_urlsafe, repr=False)
 
 
@@ -83,7 +84,11 @@ class Engine:
         detail = shorten(" ".join(log.read().decode(errors="replace").split()), 500)
         if status < 0:
             detail = f"{signal.strsignal(-status)}. {detail}".strip()
-        raise RavenError(
-            f"llama.cpp could not load local/{job.name} ({detail}). If the file is damaged, "
-            "delete it and fetch it again. If memory is short, lower context_window."
+        said = tr(
+            "llama.cpp could not load local/{name} ({detail}). "
+            "If the file is damaged, delete it and fetch it again. "
+            "If memory is short, lower context_window.",
+            name=job.name,
+            detail=detail,
         )
+        raise RavenError(said)

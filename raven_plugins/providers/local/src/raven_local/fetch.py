@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from raven_kernel import ConfigError, RavenError
+from raven_kernel import ConfigError, RavenError, phrase, tr
 from raven_local.choice import choose, gguf_models
 from raven_local.convert import DESCRIPTION_FILES, QUANTISATIONS, Checkpoint, convert
 from raven_local.hub import Hub
@@ -30,7 +30,7 @@ def fetch(repository: Repository, downloads: Path, target: Path, say: Say) -> Mo
 def _converted(repository: Repository, hub: Hub, target: Path, say: Say) -> ModelFile:
     shards = sorted(each for each in hub.sizes if re.fullmatch(SHARD, each))
     if not shards:
-        raise _unconvertible(hub, "it has no model.safetensors")
+        raise _unconvertible(hub, tr("it has no model.safetensors"))
     described = {n: hub.cached(n) or hub.download(n) for n in DESCRIPTION_FILES if n in hub.sizes}
     try:
         checkpoint = Checkpoint(described)
@@ -38,10 +38,13 @@ def _converted(repository: Repository, hub: Hub, target: Path, say: Say) -> Mode
         raise _unconvertible(hub, error) from None
     quantisation = (repository.choice or checkpoint.usual_quantisation).upper()
     if quantisation not in QUANTISATIONS:
-        raise ConfigError(
-            f"{hub.name} has to be converted, and not to {repository.choice}. "
-            f"Choose from: {', '.join(QUANTISATIONS)}."
+        text = tr(
+            "{repository} has to be converted, and not to {choice}. Choose from: {names}.",
+            repository=hub.name,
+            choice=repository.choice,
+            names=", ".join(QUANTISATIONS),
         )
+        raise ConfigError(text)
 
     cached = {each: path for each in shards if (path := hub.cached(each))}
     wanted = [each for each in shards if each not in cached]
@@ -49,9 +52,17 @@ def _converted(repository: Repository, hub: Hub, target: Path, say: Say) -> Mode
     _check_room(hub.missing_bytes(wanted) + size, target)
     weights = sorted([*cached.values(), *_download(hub, wanted, say)], key=lambda each: each.name)
 
-    say(f"Converting {hub.name} to {quantisation}, once. It will take up {readable(size)}.")
+    text = tr(
+        "Converting {repository} to {quantisation}, once. It will take up {size}.",
+        repository=hub.name,
+        quantisation=quantisation,
+        size=readable(size),
+    )
+    say(text)
     path = target / f"{hub.name.partition('/')[2]}-{quantisation}.gguf"
-    progress = Progress("Converted", sum(hub.sizes[each] for each in shards), say)
+    progress = Progress(
+        phrase("Converted {part:.0%} of {size}."), sum(hub.sizes[each] for each in shards), say
+    )
     try:
         convert(checkpoint, weights, path, quantisation, progress.advance)
     except ConfigError as error:
@@ -61,22 +72,35 @@ def _converted(repository: Repository, hub: Hub, target: Path, say: Say) -> Mode
 
 def _download(hub: Hub, files: Sequence[str], say: Say) -> list[Path]:
     if size := hub.missing_bytes(files):
-        what = files[0] if len(files) == 1 else f"{len(files)} files"
-        say(f"Downloading {what} ({readable(size)}) of {hub.name} from Hugging Face, once.")
-    progress = Progress("Downloaded", size, say)
+        what = files[0] if len(files) == 1 else tr("{count} files", count=len(files))
+        text = tr(
+            "Downloading {what} ({size}) of {repository} from Hugging Face, once.",
+            what=what,
+            size=readable(size),
+            repository=hub.name,
+        )
+        say(text)
+    progress = Progress(phrase("Downloaded {part:.0%} of {size}."), size, say)
     return [hub.download(each, progress) for each in files]
 
 
 def _check_room(size: int, target: Path) -> None:
     if (free := shutil.disk_usage(target).free) < size + SPARE_BYTES:
-        raise RavenError(
-            f"The model needs {readable(size + SPARE_BYTES)} of disk space, and {readable(free)} "
-            "is free. Make room, or set plugins.local.folder to a place on another disk."
+        text = tr(
+            "The model needs {size} of disk space, and {free} is free. "
+            "Make room, or set plugins.local.folder to a place on another disk.",
+            size=readable(size + SPARE_BYTES),
+            free=readable(free),
         )
+        raise RavenError(text)
 
 
 def _unconvertible(hub: Hub, reason: object) -> ConfigError:
     return ConfigError(
-        f"{hub.name} has no GGUF file, and Raven cannot convert it: {reason}. "
-        "Name a repository with GGUF files; theirs usually end in -GGUF."
+        tr(
+            "{repository} has no GGUF file, and Raven cannot convert it: {why}. "
+            "Name a repository with GGUF files; theirs usually end in -GGUF.",
+            repository=hub.name,
+            why=reason,
+        )
     )

@@ -10,7 +10,7 @@ import huggingface_hub
 from huggingface_hub import errors
 from tqdm import tqdm  # type: ignore[import-untyped]
 
-from raven_kernel import ConfigError, ModelError
+from raven_kernel import ConfigError, ModelError, tr
 from raven_local.progress import Progress
 
 
@@ -62,25 +62,36 @@ class Hub:
         try:
             yield
         except errors.GatedRepoError:
-            raise ConfigError(
-                f"{self.name} is gated. Accept its terms on Hugging Face, and set HF_TOKEN."
-            ) from None
+            text = tr(
+                "{repository} is gated. Accept its terms on Hugging Face, and set HF_TOKEN.",
+                repository=self.name,
+            )
+            raise ConfigError(text) from None
         except (errors.RepositoryNotFoundError, errors.HFValidationError):
-            raise ConfigError(
-                f"Hugging Face has no repository {self.name}. Check the name, or set HF_TOKEN if "
-                "it is private."
-            ) from None
+            text = tr(
+                "Hugging Face has no repository {repository}. "
+                "Check the name, or set HF_TOKEN if it is private.",
+                repository=self.name,
+            )
+            raise ConfigError(text) from None
         except errors.OfflineModeIsEnabled:
-            raise ConfigError(
-                f"{self.name} is not here yet. Unset HF_HUB_OFFLINE to fetch it."
-            ) from None
+            text = tr(
+                "{repository} is not here yet. Unset HF_HUB_OFFLINE to fetch it.",
+                repository=self.name,
+            )
+            raise ConfigError(text) from None
         except (httpx2.HTTPError, errors.LocalEntryNotFoundError) as error:
-            detail = f"fetching {self.name} from Hugging Face: {' '.join(str(error).split())[:300]}"
+            detail = tr(
+                "fetching {repository} from Hugging Face: {why}",
+                repository=self.name,
+                why=" ".join(str(error).split())[:300],
+            )
             if isinstance(error, errors.HfHubHTTPError) and error.response.status_code in (
                 401,
                 403,
             ):
-                raise ConfigError(
-                    f"Access was denied when {detail} Check the name and HF_TOKEN."
-                ) from None
+                text = tr(
+                    "Access was denied when {detail} Check the name and HF_TOKEN.", detail=detail
+                )
+                raise ConfigError(text) from None
             raise ModelError("network", detail) from None

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from raven_kernel import ConfigError
+from raven_kernel import ConfigError, tr
 
 DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 REPOSITORY = r"(\w[\w.-]{0,95}/\w[\w.-]{0,95})(?::([\w./+-]{1,200}))?"
@@ -29,24 +29,30 @@ def parse_name(name: str) -> Path | Repository:
         return Repository(found[1], found[2])
     if path.suffix.lower() == ".gguf" or os.path.isfile(path):
         return _checked(path, name)
-    raise ConfigError(
-        f"local/{name} names no model. Use local/default, local/PATH.gguf for a file, "
-        "or local/OWNER/REPOSITORY[:QUANTISATION] for one on Hugging Face."
+    text = tr(
+        "local/{name} names no model. Use local/default, local/PATH.gguf for a file, or "
+        "local/OWNER/REPOSITORY[:QUANTISATION] for one on Hugging Face.",
+        name=name,
     )
+    raise ConfigError(text)
 
 
 def _checked(path: Path, name: str) -> Path:
     if not os.path.isfile(path):
-        hint = f" Did you mean local//{name}?" if os.path.isfile(f"/{name}") else ""
-        raise ConfigError(f"There is no model file {path}.{hint}")
+        hint = (
+            " " + tr("Did you mean local//{name}?", name=name) if os.path.isfile(f"/{name}") else ""
+        )
+        raise ConfigError(tr("There is no model file {path}.{hint}", path=path, hint=hint))
     try:
         with path.open("rb") as file:
             magic = file.read(4)
     except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+        raise ConfigError(tr("Cannot read {path}: {why}.", path=path, why=error.strerror)) from None
     if magic != b"GGUF":
-        raise ConfigError(
-            f"{path} is not a GGUF file. A failed download, or a clone without Git LFS, "
-            "leaves such a file: fetch it again."
+        text = tr(
+            "{path} is not a GGUF file. A failed download, or a clone without Git LFS, leaves "
+            "such a file: fetch it again.",
+            path=path,
         )
+        raise ConfigError(text)
     return path

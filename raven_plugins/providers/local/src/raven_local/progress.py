@@ -3,14 +3,16 @@
 import time
 from collections.abc import Callable
 
+from raven_kernel import tr
+
 Say = Callable[[str], None]
 STEPS = 10
 LEAST_SECONDS, MOST_SECONDS = 2, 30
 
 
 class Progress:
-    def __init__(self, verb: str, total: int, say: Say) -> None:
-        self._verb, self._total, self._say = verb, max(total, 1), say
+    def __init__(self, text: str, total: int, say: Say) -> None:
+        self._text, self._total, self._say = text, max(total, 1), say
         self._done = self._told = 0
         self._told_at = time.monotonic()
 
@@ -20,7 +22,7 @@ class Progress:
         moved = (self._done - self._told) * STEPS >= self._total
         if silence >= (LEAST_SECONDS if moved else MOST_SECONDS):
             self._told, self._told_at = self._done, time.monotonic()
-            self._say(f"{self._verb} {self._done / self._total:.0%} of {readable(self._total)}.")
+            self._say(tr(self._text, part=self._done / self._total, size=readable(self._total)))
 
 
 def readable(size: int) -> str:

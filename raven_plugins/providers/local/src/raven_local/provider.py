@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from raven_kernel import Emit, Json, Model, ModelRequest, ModelResponse, Notice, Provider
+from raven_kernel import Emit, Json, Model, ModelRequest, ModelResponse, Notice, Provider, tr
 from raven_wire import Http, chat_body, read_chat_reply
 
 if TYPE_CHECKING:
@@ -65,6 +65,9 @@ class Local(Provider):
         if template.is_ours(facts.get("chat_template", "")):
             self.small_models.add(model.model)
         if request.tools and facts.get("chat_template_caps", {}).get("supports_tools") is False:
-            text = f"{model.model} cannot use tools: its chat template has no place for them."
+            text = tr(
+                "{model} cannot use tools: its chat template has no place for them.",
+                model=model.model,
+            )
             await emit(Notice(text, plugin=self.name))
         return engine

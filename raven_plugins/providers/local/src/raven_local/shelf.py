@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import portalocker
 
-from raven_kernel import ConfigError, RavenError, make_private_folder
+from raven_kernel import ConfigError, RavenError, make_private_folder, tr
 from raven_local.names import Repository
 from raven_local.progress import Say
 
@@ -38,10 +38,14 @@ def obtain(repository: Repository, shelf: Path, say: Say) -> ModelFile:
         with _locked(shelf / f"{name}.lock", repository, say):
             return _read(folder) or _stock(repository, folder, say)
     except OSError as error:
-        raise RavenError(
-            f"Cannot put {repository} in {shelf}: {error.strerror or error}. "
-            "The setting plugins.local.folder names another place."
-        ) from None
+        text = tr(
+            "Cannot put {repository} in {folder}: {why}. "
+            "The setting plugins.local.folder names another place.",
+            repository=repository,
+            folder=shelf,
+            why=error.strerror or error,
+        )
+        raise RavenError(text) from None
 
 
 def _name(repository: Repository) -> str:
@@ -63,7 +67,11 @@ def _locked(path: Path, repository: Repository, say: Say) -> Iterator[None]:
         try:
             portalocker.lock(file, portalocker.LOCK_EX | portalocker.LOCK_NB)
         except portalocker.AlreadyLocked:
-            say(f"Waiting for another process, which is fetching {repository}.")
+            text = tr(
+                "Waiting for another process, which is fetching {repository}.",
+                repository=repository,
+            )
+            say(text)
             portalocker.lock(file, portalocker.LOCK_EX)
         yield
 

@@ -6,7 +6,7 @@ import sys
 import threading
 from pathlib import Path
 
-from raven_kernel import ConfigError, ModelError, RavenError
+from raven_kernel import LANGUAGE, ConfigError, ModelError, RavenError, tr
 from raven_local import template
 from raven_local.engine import Job
 from raven_local.names import Repository, parse_name
@@ -28,6 +28,7 @@ def main() -> None:
         print(json.dumps([kind, text]), file=reports)
 
     job = Job(**json.loads(sys.stdin.readline()))
+    LANGUAGE.set(job.language)
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
     # Threads that spin while they wait make a model many times slower on a busy computer.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -43,10 +44,22 @@ def main() -> None:
         kinds: dict[type, str] = {ConfigError: "refused", ModelError: "offline"}
         report(kinds.get(type(error), "failed"), str(error))
     except ImportError as error:
-        advice = "Install libgomp1." if "libgomp" in str(error) else "Reinstall the local plugin."
-        report("failed", f"Cannot run local models: {error}. {advice}")
+        advice = (
+            tr("Install libgomp1.")
+            if "libgomp" in str(error)
+            else tr("Reinstall the local plugin.")
+        )
+        report("failed", tr("Cannot run local models: {why}. {advice}", why=error, advice=advice))
     except Exception as error:
-        report("failed", f"Cannot prepare local/{job.name}: {type(error).__name__}: {error}")
+        report(
+            "failed",
+            tr(
+                "Cannot prepare local/{name}: {kind}: {why}",
+                name=job.name,
+                kind=type(error).__name__,
+                why=error,
+            ),
+        )
     else:
         try:
             server = xllamacpp.Server(_parameters(model, job))
