@@ -12,6 +12,7 @@ from raven_kernel import (
     TextDelta,
     Usage,
     parse_call,
+    tr,
 )
 from raven_wire import Part, Speech, Thought, classify, message_of
 
@@ -50,7 +51,7 @@ class Reader:
 
     def _end(self, response: Json, status: str) -> None:
         if status not in ("completed", "incomplete"):
-            raise ModelError("incomplete", f"its status was {status}")
+            raise ModelError("incomplete", tr("its status was {status}", status=status))
         # A cut-off item may be missing from the stream, and some servers leave this list empty.
         self._items += (response.get("output") or [])[len(self._items) :]
         usage = response.get("usage") or {}
