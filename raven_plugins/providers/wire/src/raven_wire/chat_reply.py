@@ -13,6 +13,7 @@ from raven_kernel import (
     ReasoningDelta,
     TextDelta,
     Usage,
+    tr,
 )
 from raven_wire.chat_calls import Calls
 from raven_wire.encoding import storable
@@ -93,7 +94,7 @@ class _Reader:
 
     async def finished(self, finish: str) -> ModelResponse:
         if finish in FAILED:
-            raise ModelError("incomplete", f"the finish reason was {finish}")
+            raise ModelError("incomplete", tr("the finish reason was {reason}", reason=finish))
         await self._speak(*self._tags.flush())
         own: Json = {"fields": storable(self._fields)} if self._fields else {}
         if self._reasoning_in != "reasoning_content":

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field
 
-from raven_kernel import ConfigError, Model, ModelError
+from raven_kernel import ConfigError, Model, ModelError, tr
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,12 @@ class Vendor:
     def address(self, model: Model) -> str:
         url = model.base_url or self._usual()
         if not re.match(r"https?://[^/]", url, re.IGNORECASE):
-            raise ConfigError(f"{self.url_variable} must be an address such as {self.url}.")
+            text = tr(
+                "{variable} must be an address such as {url}.",
+                variable=self.url_variable,
+                url=self.url,
+            )
+            raise ConfigError(text)
         return self._trimmed(url)
 
     def endpoint(self, model: Model) -> Endpoint:
@@ -44,10 +49,19 @@ class Vendor:
         own_key = model.api_key.get_secret_value() if model.api_key else None
         key = own_key or (self.key if url == self._trimmed(self._usual()) else None)
         if key is None and url == self.url:
-            state = f"goes only to {self.url_variable}" if self.key else "is not set"
-            raise ModelError("auth", f"there is no key: {self.key_variable} {state}")
+            text = tr("there is no key: {variable} is not set", variable=self.key_variable)
+            if self.key:
+                text = tr(
+                    "there is no key: {variable} goes only to {address}",
+                    variable=self.key_variable,
+                    address=self.url_variable,
+                )
+            raise ModelError("auth", text)
         if key and not (key.isascii() and key.isprintable()):
-            raise ModelError("auth", f"{self.key_variable} holds a character that no key has")
+            raise ModelError(
+                "auth",
+                tr("{variable} holds a character that no key has", variable=self.key_variable),
+            )
         return Endpoint(url, key, official=url == self.url)
 
     def _usual(self) -> str:

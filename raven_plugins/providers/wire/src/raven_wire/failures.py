@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from raven_kernel import ErrorKind, ModelError
+from raven_kernel import ErrorKind, ModelError, tr
 
 KINDS: dict[int, ErrorKind] = {
     401: "auth",
@@ -62,7 +62,10 @@ def classify(status: int | None, body: Any, headers: Mapping[str, str] | None = 
 
     kind = KINDS.get(status, "server" if status >= 500 else "bad_request")
     if 300 <= status < 400:
-        kind, message = "not_found", f"it redirects to {(headers or {}).get('location')}"
+        kind, message = (
+            "not_found",
+            tr("it redirects to {address}", address=(headers or {}).get("location")),
+        )
     elif re.search(NO_CREDIT, whole):
         kind = "billing"
     elif kind in ("bad_request", "server"):
@@ -75,7 +78,7 @@ def classify(status: int | None, body: Any, headers: Mapping[str, str] | None = 
     window = re.search(WINDOW, whole) if kind == "overflow" else None
     return ModelError(
         kind,
-        label + (message or "no reason given"),
+        label + (message or tr("no reason given")),
         retry_after=_retry_after(headers or {}, whole),
         window=int(window[1]) if window else None,
     )

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from raven_kernel import ConfigError, Json, ModelError
+from raven_kernel import ConfigError, Json, ModelError, tr
 from raven_wire.failures import classify, hiding
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class Http:
                 stream = aiter(httpx2.EventSource(response, max_event_size=MAX_ANSWER_BYTES))
                 async for event in stream:
                     if response.num_bytes_downloaded > MAX_ANSWER_BYTES:
-                        raise ModelError("bad_request", "its answer does not end")
+                        raise ModelError("bad_request", tr("its answer does not end"))
                     if event.data.strip() == "[DONE]":
                         await _drain(stream)
                         return
@@ -107,8 +107,12 @@ class Http:
                     mounts={f"all://{host}": None for host in LOOPBACK},
                 )
             except (ValueError, OSError, httpx2.InvalidURL) as error:
-                advice = "check the proxy variables and SSL_CERT_FILE"
-                raise ConfigError(f"Cannot set up connections ({error}): {advice}.") from None
+                text = tr(
+                    "Cannot set up connections ({why}): check the proxy variables and "
+                    "SSL_CERT_FILE.",
+                    why=error,
+                )
+                raise ConfigError(text) from None
         return self._client
 
 
@@ -119,11 +123,13 @@ def _as_model_errors(url: str, seconds: float) -> Iterator[None]:
     try:
         yield
     except httpx2.ConnectTimeout:
-        raise ModelError("network", f"{_host(url)}: no connection") from None
+        raise ModelError("network", tr("{host}: no connection", host=_host(url))) from None
     except httpx2.TimeoutException:
-        raise ModelError("timeout", f"{_host(url)} was silent for {seconds:g} s") from None
+        raise ModelError(
+            "timeout", tr("{host} was silent for {seconds:g} s", host=_host(url), seconds=seconds)
+        ) from None
     except httpx2.InvalidURL:
-        raise ConfigError("The endpoint's address is not valid: check base_url.") from None
+        raise ConfigError(tr("The endpoint's address is not valid: check base_url.")) from None
     except httpx2.HTTPError as error:
         detail = str(error) or type(error).__name__
         raise ModelError("network", f"{_host(url)}: {detail}") from None
@@ -157,8 +163,10 @@ def _event(text: str) -> Json:
     event = _parse(text)
     if not isinstance(event, dict):
         if text.lstrip().startswith("<"):
-            raise ModelError("not_found", "the address gave a web page; it may lack /v1")
-        raise ModelError("incomplete", f"it sent something other than a JSON object: {text!r}")
+            raise ModelError("not_found", tr("the address gave a web page; it may lack /v1"))
+        raise ModelError(
+            "incomplete", tr("it sent something other than a JSON object: {text!r}", text=text)
+        )
     if event.get("error") or event.get("type") == "error":
         raise classify(None, event)
     return event

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Protocol
 
-from raven_kernel import Json, ModelError, ModelResponse
+from raven_kernel import Json, ModelError, ModelResponse, tr
 
 
 class Reader(Protocol):
@@ -26,7 +26,9 @@ async def read_reply(events: AsyncGenerator[Json], reader: Reader) -> ModelRespo
             if reader.finish is None:
                 raise
         if reader.finish is None:
-            raise ModelError("incomplete", "the stream ended with no finish reason")
+            raise ModelError("incomplete", tr("the stream ended with no finish reason"))
         return await reader.finished(reader.finish)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise ModelError("server", f"its answer is not in the right format: {error!r}") from error
+        raise ModelError(
+            "server", tr("its answer is not in the right format: {why!r}", why=error)
+        ) from error
