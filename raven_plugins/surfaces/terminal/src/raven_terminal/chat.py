@@ -9,12 +9,12 @@ from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.output import create_output
 
-from raven_kernel import ConfigError, Raven, SlashCommand, Turn, open_private
+from raven_kernel import ConfigError, Raven, SlashCommand, Turn, open_private, phrase, tr
 from raven_terminal.oneshot import explain_ending, run_until_stopped
 from raven_terminal.prompt import Prompt
 from raven_terminal.screen import Screen
 
-GREETING = "Ctrl-C stops a turn, Ctrl-D leaves, Alt-Enter adds a line, /help lists more."
+GREETING = phrase("Ctrl-C stops a turn, Ctrl-D leaves, Alt-Enter adds a line, /help lists more.")
 
 
 async def chat(raven: Raven, screen: Screen, session: str | None, attached: Prompt) -> int:
@@ -24,7 +24,7 @@ async def chat(raven: Raven, screen: Screen, session: str | None, attached: Prom
     async def new(argument: str, turn: Turn) -> str:
         nonlocal session
         session = None
-        return "Started a new session."
+        return tr("Started a new session.")
 
     async def leave(argument: str, turn: Turn) -> str:
         nonlocal leaving
@@ -32,12 +32,13 @@ async def chat(raven: Raven, screen: Screen, session: str | None, attached: Prom
         return ""
 
     for command in (
-        SlashCommand("new", "start a new session", new),
-        SlashCommand("exit", "leave", leave),
+        SlashCommand("new", phrase("start a new session"), new),
+        SlashCommand("exit", phrase("leave"), leave),
     ):
         raven.slash_commands.setdefault(command.name, command)
     editor = _editor(raven)
-    screen.remark(f"Raven in {raven.workspace}\n{GREETING}")
+    screen.remark(tr("Raven in {workspace}", workspace=raven.workspace))
+    screen.remark(tr(GREETING))
     while not leaving:
         try:
             typed = await editor.prompt_async("> ")
@@ -56,7 +57,7 @@ async def chat(raven: Raven, screen: Screen, session: str | None, attached: Prom
         try:
             reply, stopped_by = await run_until_stopped(raven, request)
         except ConfigError as error:
-            screen.remark(f"Error: {error}")
+            screen.remark(tr("Error: {message}", message=error))
             continue
         screen.answer(reply)
         explain_ending(screen, reply)

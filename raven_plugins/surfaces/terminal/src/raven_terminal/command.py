@@ -9,7 +9,7 @@ from typing import Any, get_args
 import click
 
 from raven_broker import BROKER
-from raven_kernel import SESSIONS, Actor, ConfigError, Mode, Raven, installed, raven_options
+from raven_kernel import SESSIONS, Actor, ConfigError, Mode, Raven, installed, raven_options, tr
 from raven_terminal.channel import actor_in, find_channel, listen
 from raven_terminal.dry_run import DryRun
 from raven_terminal.oneshot import one_shot
@@ -56,9 +56,9 @@ def run(
     2 bad usage or settings, 3 an approval was needed and nobody was there, 130 interrupted.
     """
     if resume and session is not None:
-        raise click.UsageError("Use either --continue or --session.")
+        raise click.UsageError(tr("Use either --continue or --session."))
     if events and (as_json or dry_run):
-        raise click.UsageError("--events cannot be combined with --json or --dry-run.")
+        raise click.UsageError(tr("--events cannot be combined with --json or --dry-run."))
     for_a_program = as_json or events or dry_run
     chatting = not (words or for_a_program or channel) and all(
         map(_is_terminal, (sys.stdin, sys.stdout))
@@ -67,7 +67,7 @@ def run(
     # A channel may read stdin itself.
     prompt = read_prompt(" ".join(words), files, piped=channel is None)
     if not (chatting or prompt or (channel and not (as_json or dry_run))):
-        raise click.UsageError('Give a prompt, as in: raven run "What is in this folder?"')
+        raise click.UsageError(tr('Give a prompt, as in: raven run "What is in this folder?"'))
     actor = actor_in(channel) if channel else Actor()
     preview = DryRun() if dry_run else None
     options["settings"] |= {"mode": mode} if mode else {}
@@ -111,9 +111,11 @@ def run(
 
 async def _newest(raven: Raven) -> str:
     if (name := await raven.service(SESSIONS).newest(raven.workspace)) is None:
-        raise ConfigError(
-            f"There is no session to continue in {raven.workspace}. Leave out --continue."
+        text = tr(
+            "There is no session to continue in {folder}. Leave out --continue.",
+            folder=raven.workspace,
         )
+        raise ConfigError(text)
     return name
 
 

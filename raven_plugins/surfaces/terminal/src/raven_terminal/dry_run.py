@@ -1,6 +1,6 @@
 """`--dry-run`: a plugin that takes the model call over, to see the request instead."""
 
-from raven_kernel import Json, ModelRequest, RavenError, Turn, hookimpl
+from raven_kernel import Json, ModelRequest, RavenError, Turn, hookimpl, tr
 
 
 class DryRun:
@@ -11,4 +11,4 @@ class DryRun:
     async def call_model(self, request: ModelRequest, turn: Turn) -> None:
         models = turn.raven.models
         self.body = models.provider(request.model).render(await models.fit(request))
-        raise RavenError("This is a dry run.")
+        raise RavenError(tr("This is a dry run."))

@@ -4,7 +4,7 @@ import asyncio
 import signal
 from typing import Any
 
-from raven_kernel import Raven, Reply, TurnRequest
+from raven_kernel import Raven, Reply, TurnRequest, tr
 from raven_terminal.dry_run import DryRun
 from raven_terminal.screen import Screen
 
@@ -60,11 +60,12 @@ async def until_signal(work: asyncio.Future[Any]) -> int | None:
 
 def explain_ending(screen: Screen, reply: Reply) -> None:
     if reply.error:
-        screen.remark(f"Error: {reply.error}")
+        screen.remark(tr("Error: {message}", message=reply.error))
     elif reply.status == "cancelled":
-        screen.remark("Stopped.")
+        screen.remark(tr("Stopped."))
     elif reply.status == "needs_approval":
-        screen.remark(
+        text = tr(
             "An action needed approval, and nobody was there to give it. "
             "Run this at a terminal, see `raven permissions allow`, or pass --mode full."
         )
+        screen.remark(text)

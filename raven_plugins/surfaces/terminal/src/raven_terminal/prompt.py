@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from raven_kernel import ConfigError, Image, RavenError
+from raven_kernel import ConfigError, Image, RavenError, tr
 from raven_media import MAX_MEDIA_BYTES, is_image, is_pdf, load_image, pdf_text
 
 MAX_PIPED_BYTES = 20_000_000
@@ -35,17 +35,19 @@ def _piped() -> str:
     if sys.stdin is None or sys.stdin.isatty():
         return ""
     if not select.select([sys.stdin], [], [], HINT_AFTER_SECONDS)[0]:
-        click.echo("Waiting for piped input. If there is none, add </dev/null.", err=True)
+        click.echo(tr("Waiting for piped input. If there is none, add </dev/null."), err=True)
     content = sys.stdin.buffer.read(MAX_PIPED_BYTES + 1)
     if len(content) > MAX_PIPED_BYTES:
-        raise ConfigError(
-            f"Piped input may hold {MAX_PIPED_BYTES:,} bytes at most. Save it to a file in the "
-            "workspace, which the agent can search and page through."
+        text = tr(
+            "Piped input may hold {most:,} bytes at most. "
+            "Save it to a file in the workspace, which the agent can search and page through.",
+            most=MAX_PIPED_BYTES,
         )
+        raise ConfigError(text)
     try:
         return _text(content).rstrip("\r\n")
     except RavenError as error:
-        raise ConfigError(f"Cannot read the piped input: {error}.") from None
+        raise ConfigError(tr("Cannot read the piped input: {why}.", why=error)) from None
 
 
 def _attachment(file: Path) -> str | Image:
@@ -53,13 +55,13 @@ def _attachment(file: Path) -> str | Image:
         with file.open("rb") as opened:
             content = opened.read(MAX_MEDIA_BYTES + 1)
         if len(content) > MAX_MEDIA_BYTES:
-            raise RavenError(f"it is larger than {MAX_MEDIA_BYTES:,} bytes")
+            raise RavenError(tr("it is larger than {most:,} bytes", most=MAX_MEDIA_BYTES))
         if is_image(content):
             return load_image(content)
         text = pdf_text(content) if is_pdf(content) else _text(content)
     except (OSError, RavenError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
-        raise ConfigError(f"Cannot attach {file}: {reason}.") from None
+        raise ConfigError(tr("Cannot attach {file}: {why}.", file=file, why=reason)) from None
     return f"<attachment name={file.name!r}>\n{text.rstrip()}\n</attachment>"
 
 
@@ -69,4 +71,6 @@ def _text(content: bytes) -> str:
             return content.decode("utf-8-sig")
     except UnicodeDecodeError:
         pass
-    raise RavenError("it is not UTF-8 text. Convert it first; only --attach takes images and PDFs")
+    raise RavenError(
+        tr("it is not UTF-8 text. Convert it first; only --attach takes images and PDFs")
+    )

@@ -5,10 +5,14 @@ import os
 import sys
 import termios
 from contextlib import suppress
+from unicodedata import normalize
 
 from raven_broker import Answer, Question
-from raven_kernel import Turn
+from raven_kernel import Turn, tr
 from raven_terminal.screen import Screen
+
+YES = ("y", "yes", "是", "是的", "好", "好的", "可以", "同意", "允许")
+NO = ("n", "no", "否", "不", "不要", "不行", "不可以", "不同意", "不允许", "拒绝")
 
 
 class Keyboard:
@@ -45,7 +49,7 @@ def _open_keyboard() -> int | None:
 
 def _in_full(question: Question) -> str:
     choices = (
-        f"  {index + 1}. {choice}{' (recommended)' * (index == question.recommended)}"
+        f"  {index + 1}. {choice}{tr(' (recommended)') * (index == question.recommended)}"
         for index, choice in enumerate(question.choices)
     )
     detail = "\n".join(f"    {line}" for line in question.detail.split("\n")) * bool(
@@ -56,19 +60,24 @@ def _in_full(question: Question) -> str:
 
 def _hint(question: Question) -> str:
     if question.kind == "approval":
-        return "A number, y, or why not; Enter is no:"
-    enter = "; Enter takes the recommended one" if question.recommended is not None else ""
-    return f"A number or your own words{enter}:" if question.choices else "Your answer:"
+        return tr("A number, y, or why not; Enter is no:")
+    if not question.choices:
+        return tr("Your answer:")
+    if question.recommended is None:
+        return tr("A number or your own words:")
+    return tr("A number or your own words; Enter takes the recommended one:")
 
 
 def _understand(typed: str, question: Question) -> Answer:
     numbers = [str(index + 1) for index in range(len(question.choices))]
     if question.kind == "approval":
-        if typed.lower() in ("y", "yes"):
+        # A Chinese keyboard may type wide letters and digits, and a full stop of its own.
+        word = normalize("NFKC", typed).lower().rstrip("。")
+        if word in YES:
             return Answer(0)
-        if typed in numbers:
-            return Answer(int(typed) - 1)
-        return Answer(text="" if typed.lower() in ("n", "no") else typed)
+        if word in numbers:
+            return Answer(int(word) - 1)
+        return Answer(text="" if word in NO else typed)
     # A choice that is itself a number wins over the number of another.
     if typed in question.choices:
         return Answer(question.choices.index(typed))

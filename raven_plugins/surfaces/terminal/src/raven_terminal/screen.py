@@ -19,12 +19,15 @@ from raven_kernel import (
     ToolStarted,
     Turn,
     TurnEnded,
+    phrase,
     tr,
     visible,
 )
 
 LINE = 160
 PROGRESS_SECONDS = 1
+# A result is the model's, and so is English. These are the ones that a person brings about.
+ENDINGS = (phrase("Denied: the user said no."), phrase("The call was cancelled."))
 
 
 class Screen:
@@ -45,9 +48,8 @@ class Screen:
                 for file in reply.files:
                     self.remark(tr("File: {path}", path=file.path))
             case ToolFinished(call, result) if result.status != "ok":
-                self.remark(
-                    _one_line(f"  {call.name}: {result.text.strip().rpartition(chr(10))[2]}")
-                )
+                last = result.text.strip().rpartition("\n")[2]
+                self.remark(_one_line(f"  {call.name}: {tr(last) if last in ENDINGS else last}"))
 
     def remark(self, text: str) -> None:
         with suppress(OSError):
@@ -70,7 +72,7 @@ class Screen:
         except BrokenPipeError:
             return  # a reader that has had enough, such as `head`
         except OSError as error:
-            raise RavenError(f"Cannot write to stdout: {error.strerror}.") from None
+            raise RavenError(tr("Cannot write to stdout: {why}.", why=error.strerror)) from None
 
 
 class EventLines(Screen):
