@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from raven_browser.chromium import CHROMIUM, Chromium
 from raven_browser.settings import Settings
 from raven_browser.tools import ACTIONS, TOOLS
-from raven_kernel import Ask, Deny, ToolCall, Turn, hookimpl
+from raven_kernel import Ask, Deny, ToolCall, Turn, hookimpl, tr
 from raven_web import GUARD, Address, ask_if_unsupplied, hop_refusal
 
 __all__ = ["Settings"]
@@ -42,7 +42,7 @@ async def check_tool_call(call: ToolCall, turn: Turn) -> Ask | Deny | None:
         return None
     if refusal := await hop_refusal(call.name, Address("https", site, 443), turn):
         return Deny(refusal)
-    return Ask(f"This acts on {site}.", f"site:{site}")
+    return Ask(tr("This acts on {site}.", site=site), f"site:{site}")
 
 
 @hookimpl(optionalhook=True)
