@@ -31,7 +31,7 @@ class Programs:
                 decided = await self._ask_one(program, seconds, hook, turn, subject)
             except (RavenError, OSError, ValueError) as error:
                 if hook == "check_tool_call" or (hook == "after_send" and program.holds_stream):
-                    raise RavenError(f"{name}: {explain(error)}") from None
+                    raise RavenError(tr("{name}: {why}", name=name, why=explain(error))) from None
                 # A stuck program would cost its whole limit again at each step.
                 if turn and (isinstance(error, Overrun) or hook in EVENTS):
                     turn.given_up.add(key)
