@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from io import FileIO
 from itertools import islice
 
-from raven_kernel import RavenError, ToolError
+from raven_kernel import RavenError, ToolError, english
 
 MAX_NAMES_COMPARED = 5000
 _LOCKS = tuple(threading.Lock() for _ in range(64))
@@ -20,7 +20,7 @@ def explained(verb: str, path: str) -> Iterator[None]:
     try:
         yield
     except (OSError, RavenError) as error:
-        reason = str(error.strerror if isinstance(error, OSError) else error)
+        reason = english(error.strerror if isinstance(error, OSError) else error)
         stop = "" if reason.endswith("?") else "."
         raise ToolError(f"Cannot {verb} {path}: {reason}{stop}") from None
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from raven_files import disk, editing
 from raven_files.decoding import encoding_of
-from raven_kernel import ToolError
+from raven_kernel import ToolError, tr
 
 MAX_BYTES = 2_000_000
 MAX_COMPARED_LINES = 2000
@@ -31,10 +31,10 @@ def preview(real: str, arguments: Mapping[str, Any]) -> str:
         everywhere = bool(arguments.get("replace_all"))
         old, new = arguments["old_text"], arguments["new_text"]
         after = _text(editing.edited(before, old, new, everywhere, asked)[0], asked)
-    lines = _diff(_lines(_text(before, asked)), _lines(after)) or ["[No line changes]"]
+    lines = _diff(_lines(_text(before, asked)), _lines(after)) or [tr("[No line changes]")]
     shown = [_cut(line) for line in lines[:MAX_LINES]]
     if more := len(lines) - len(shown):
-        shown.append(f"[{more} more lines not shown]")
+        shown.append(tr("[{count} more lines not shown]", count=more))
     return "\n".join([f"--- {name if exists else '/dev/null'}", f"+++ {name}", *shown])
 
 
@@ -73,4 +73,8 @@ def _shifted(header: str, lines: int) -> str:
 
 def _cut(line: str) -> str:
     more = len(line) - MAX_COLUMNS
-    return f"{line[:MAX_COLUMNS]} [{more} more characters]" if more > 0 else line
+    return (
+        tr("{line} [{count} more characters]", line=line[:MAX_COLUMNS], count=more)
+        if more > 0
+        else line
+    )
