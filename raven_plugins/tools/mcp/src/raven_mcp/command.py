@@ -21,8 +21,10 @@ from raven_kernel import (
     config_option,
     default_home,
     json_option,
+    phrase,
     print_json,
     print_table,
+    tr,
 )
 from raven_mcp import config_file
 from raven_mcp.diagnosis import try_server
@@ -30,7 +32,7 @@ from raven_mcp.files import Files
 from raven_mcp.importing import MAX_BYTES, as_meant, read_foreign
 from raven_mcp.settings import SERVER_NAME, Servers, ServerSettings
 
-NO_SERVERS = "There are no MCP servers. See `raven mcp add --help`."
+NO_SERVERS = phrase("There are no MCP servers. See `raven mcp add --help`.")
 
 
 @click.group()
@@ -68,26 +70,29 @@ def add(
         table = {
             "url" if re.match(r"https?://", target[0]) else "command": target[0],
             "args": list(target[1:]),
-            "env": _pairs(env, "=", "--env takes NAME=VALUE."),
-            "headers": _pairs(header, ":", "--header takes 'NAME: VALUE'."),
+            "env": _pairs(env, "=", tr("--env takes NAME=VALUE.")),
+            "headers": _pairs(header, ":", tr("--header takes 'NAME: VALUE'.")),
             "cwd": cwd,
         }
         added = {name: {key: value for key, value in table.items() if value}}
     else:
-        raise click.UsageError("Give NAME URL, or NAME -- COMMAND [ARG]..., or --from FILE.")
+        raise click.UsageError(tr("Give NAME URL, or NAME -- COMMAND [ARG]..., or --from FILE."))
     for remark in remarks:
         click.echo(remark, err=True)
     if not added:
-        raise RavenError("No server was added.")
+        raise RavenError(tr("No server was added."))
     trusted = {"trust": True} if trust else {}
     config_file.add_servers(
         settings_path(config), {key: as_meant(each) | trusted for key, each in added.items()}
     )
     for each in added:
-        click.echo(f"Added {each}. Try it with `raven mcp test {each}`.")
+        click.echo(tr("Added {name}. Try it with `raven mcp test {name}`.", name=each))
     needed = json.dumps([each for each in added.values() if each.get("enabled", True)])
     if unset := set(re.findall(r"(?<!\$)\$\{(\w+)\}", needed)) - os.environ.keys():
-        click.echo(f"Raven will not start until you set {', '.join(sorted(unset))}.", err=True)
+        click.echo(
+            tr("Raven will not start until you set {names}.", names=", ".join(sorted(unset))),
+            err=True,
+        )
 
 
 @mcp.command()
@@ -98,7 +103,7 @@ def remove(name: str, config: str | None) -> None:
     config_file.remove_server(settings_path(config), name)
     if re.fullmatch(SERVER_NAME, name):
         shutil.rmtree(Files(default_home(), name).folder, ignore_errors=True)
-    click.echo(f"Removed {name}.")
+    click.echo(tr("Removed {name}.", name=name))
 
 
 @mcp.command("list")
@@ -114,7 +119,7 @@ def list_servers(config: str | None, as_json: bool) -> None:
         return
     print_table(map(_summary, rows))
     if not rows:
-        click.echo(NO_SERVERS, err=True)
+        click.echo(tr(NO_SERVERS), err=True)
 
 
 @mcp.command()
@@ -130,7 +135,7 @@ def test(name: str | None, config: str | None, as_json: bool) -> None:
         return await asyncio.gather(*(try_server(raven, each, servers) for each in names))
 
     if not servers:
-        click.echo(NO_SERVERS, err=True)
+        click.echo(tr(NO_SERVERS), err=True)
     rows = asyncio.run(probe_all())
     if as_json:
         print_json(rows)
@@ -149,7 +154,7 @@ def login(name: str, config: str | None) -> None:
     raven, servers = _configured(config, name)
     asyncio.run(log_in(servers[name], Files(raven.home, name)))
     row = asyncio.run(try_server(raven, name, servers))
-    click.echo(f"Logged in. {_report(row)}")
+    click.echo(tr("Logged in. {report}", report=_report(row)))
     sys.exit(1 if "error" in row else 0)
 
 
@@ -183,7 +188,9 @@ def _configured(config: str | None, name: str | None) -> tuple[Raven, dict[str, 
 
 
 def _summary(row: Json) -> tuple[str, str, str]:
-    state = "off" if not row["enabled"] else "trusted" if row["trust"] is True else "asks"
+    state = (
+        tr("off") if not row["enabled"] else tr("trusted") if row["trust"] is True else tr("asks")
+    )
     target = row.get("url") or shlex.join([row.get("command", ""), *row.get("args", ())])
     return row["name"], state, target
 
@@ -193,5 +200,7 @@ def _report(row: Json) -> str:
         # The server's words must not steer the terminal.
         words = "".join(each if each.isprintable() else " " for each in row["error"])
         return f"{row['name']}: {words}"
-    head = f"{row['name']}: {len(row['tools'])} tools"
-    return "\n  ".join([head, *row["tools"], *(f"Warning: {each}" for each in row["warnings"])])
+    head = tr("{name}: {count} tools", name=row["name"], count=len(row["tools"]))
+    return "\n  ".join(
+        [head, *row["tools"], *(tr("Warning: {text}", text=each) for each in row["warnings"])]
+    )

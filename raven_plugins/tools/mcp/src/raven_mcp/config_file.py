@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from raven_config import SettingsFile, editing
-from raven_kernel import ConfigError, Json, suggest
+from raven_kernel import ConfigError, Json, suggest, tr
 from raven_mcp.settings import Servers
 
 PATH = ("plugins", "mcp", "servers")
@@ -23,9 +23,11 @@ def add_servers(path: Path, added: dict[str, Json]) -> None:
     with editing(path) as file:
         for name, entry in added.items():
             if name in _servers(file):
-                raise ConfigError(
-                    f"There is already a server {name}. Run `raven mcp remove {name}` first."
+                text = tr(
+                    "There is already a server {name}. Run `raven mcp remove {name}` first.",
+                    name=name,
                 )
+                raise ConfigError(text)
             file.set((*PATH, name), entry)
 
 
@@ -37,7 +39,9 @@ def remove_server(path: Path, name: str) -> None:
 
 def require(name: str, servers: dict[str, Any]) -> None:
     if name not in servers:
-        raise ConfigError(f"There is no MCP server {name!r}. {suggest(name, servers)}")
+        raise ConfigError(
+            tr("There is no MCP server {name!r}. {hint}", name=name, hint=suggest(name, servers))
+        )
 
 
 def _servers(file: SettingsFile) -> dict[str, Json]:
@@ -45,7 +49,9 @@ def _servers(file: SettingsFile) -> dict[str, Json]:
     for key in PATH:
         tree = tree.get(key, {}) if isinstance(tree, dict) else None
     if not (isinstance(tree, dict) and all(isinstance(each, dict) for each in tree.values())):
-        raise ConfigError(f"{file.path}: each server must be a table, [plugins.mcp.servers.NAME].")
+        raise ConfigError(
+            tr("{file}: each server must be a table, [plugins.mcp.servers.NAME].", file=file.path)
+        )
     return tree
 
 
@@ -61,4 +67,6 @@ def _check(added: dict[str, Json]) -> None:
     except ValidationError as failure:
         error = failure.errors()[0]
         where = ".".join(str(key) for key in error["loc"][1:] if key != "[key]")
-        raise ConfigError(f"{where}: {error['msg'].removeprefix('Value error, ')}.") from None
+        raise ConfigError(
+            f"{where}: " + tr("{text}.", text=error["msg"].removeprefix("Value error, "))
+        ) from None

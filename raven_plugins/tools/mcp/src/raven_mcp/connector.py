@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from raven_kernel import RavenError, in_thread
+from raven_kernel import RavenError, in_thread, tr
 from raven_mcp.files import Files
 from raven_mcp.listing import Listing
 from raven_mcp.settings import ServerSettings
@@ -68,7 +68,9 @@ class Connector:
         except TimeoutError:
             link.drop()
             self._resting_until = time.monotonic() + REST_SECONDS
-            raise Stalled(f"it did not answer within {seconds:g} s (connect_seconds)") from None
+            raise Stalled(
+                tr("it did not answer within {seconds:g} s (connect_seconds)", seconds=seconds)
+            ) from None
         return link
 
     async def _keep(self, listing: Listing) -> None:

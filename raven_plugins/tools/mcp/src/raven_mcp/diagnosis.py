@@ -33,7 +33,7 @@ async def try_server(raven: Raven, name: str, servers: dict[str, ServerSettings]
     try:
         await connector.link()
     except RavenError as error:
-        row["error"] = f"{error}."
+        row["error"] = tr("{text}.", text=error)
     finally:
         await connector.close()
     return row
@@ -54,7 +54,11 @@ async def _check(
         if settings.command:
             find_program(settings, folder)
     except RavenError as error:
-        return [Finding(subject, "problem", vault_of(name, settings).mask(f"{error}."), mend)]
+        return [
+            Finding(
+                subject, "problem", vault_of(name, settings).mask(tr("{text}.", text=error)), mend
+            )
+        ]
     if not probe:
         return [Finding(subject, "ok", tr("Its settings are sound. --probe connects to it."))]
     row = await try_server(raven, name, servers)

@@ -7,7 +7,7 @@ import shlex
 from contextlib import suppress
 from typing import Any
 
-from raven_kernel import ConfigError, Json
+from raven_kernel import ConfigError, Json, tr
 
 MAX_BYTES = 20_000_000
 KEYS = {
@@ -27,7 +27,9 @@ EDITOR_VARIABLES = {"workspaceFolder": ".", "userHome": "${HOME}", "pathSeparato
 def read_foreign(content: bytes, source: str) -> tuple[dict[str, Json], list[str]]:
     """The servers as Raven's tables, and remarks on what was not carried over."""
     if len(content) > MAX_BYTES:
-        raise ConfigError(f"{source}: it may hold {MAX_BYTES:,} bytes at most.")
+        raise ConfigError(
+            tr("{file}: it may hold {most:,} bytes at most.", file=source, most=MAX_BYTES)
+        )
     try:
         text = content.decode(json.detect_encoding(content))
         text = COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
@@ -35,18 +37,23 @@ def read_foreign(content: bytes, source: str) -> tuple[dict[str, Json], list[str
             text = f"{{{text}}}"
         tree = json.loads(LAST_COMMA.sub(r"\1", text))
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{source}: not valid JSON: {error}.") from None
+        raise ConfigError(tr("{file}: not valid JSON: {why}.", file=source, why=error)) from None
     if not (found := _entries(tree)):
-        raise ConfigError(f'{source}: it has no servers under "mcpServers".')
+        raise ConfigError(tr('{file}: it has no servers under "mcpServers".', file=source))
     servers, remarks = {}, []
     for given, entry in found.items():
         name = re.sub(r"[^A-Za-z0-9_-]+", "-", given).strip("-")[:32]
         if not isinstance(entry, dict):
-            raise ConfigError(f"{source}: the server {given!r} must be an object.")
+            raise ConfigError(
+                tr("{file}: the server {name!r} must be an object.", file=source, name=given)
+            )
         if not name or name in servers:
-            raise ConfigError(f"{source}: rename {given!r}, with letters, digits, _ and -.")
+            said = tr(
+                "{file}: rename {name!r}, with letters, digits, _ and -.", file=source, name=given
+            )
+            raise ConfigError(said)
         if "sse" in (entry.get("type"), entry.get("transport"), entry.get("transportType")):
-            remarks.append(f"{name} is left out: it uses the retired SSE transport.")
+            remarks.append(tr("{name} is left out: it uses the retired SSE transport.", name=name))
             continue
         table = {KEYS[k]: _plain(v) for k, v in entry.items() if k in KEYS and v}
         unused = entry.keys() - {*KEYS, *DESCRIBING}
@@ -55,10 +62,20 @@ def read_foreign(content: bytes, source: str) -> tuple[dict[str, Json], list[str
         if entry.get("disabled") is True or entry.get("enabled") is False:
             table["enabled"] = False
         if unused:
-            remarks.append(f"{name}: not carried over: {', '.join(map(repr, sorted(unused)))}.")
+            said = tr(
+                "{name}: not carried over: {keys}.",
+                name=name,
+                keys=", ".join(map(repr, sorted(unused))),
+            )
+            remarks.append(said)
         if odd := UNKNOWN_VARIABLE.search(json.dumps(table)):
             table["enabled"] = False
-            remarks.append(f"{name} is off: replace {odd[0]} in the settings, and enable it.")
+            said = tr(
+                "{name} is off: replace {text} in the settings, and enable it.",
+                name=name,
+                text=odd[0],
+            )
+            remarks.append(said)
         if "command" in table and "${workspaceFolder}" in json.dumps(entry):
             table.setdefault("cwd", ".")
         servers[name] = table

@@ -19,7 +19,18 @@ from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import BaseModel, ValidationError
 
-from raven_kernel import Json, RavenError, ToolResult, Turn, in_thread, shorten
+from raven_kernel import (
+    LANGUAGE,
+    Json,
+    RavenError,
+    ToolError,
+    ToolResult,
+    Turn,
+    english,
+    in_thread,
+    shorten,
+    tr,
+)
 from raven_mcp.elicitation import agrees, elicit
 from raven_mcp.files import Files
 from raven_mcp.listing import READERS, Listing
@@ -64,10 +75,12 @@ class Link:
         self._calls: list[_Call] = []
         self._entries: list[Any] = []
         self._status, self._gone, self._unsure = 0, False, False
-        self._failure: BaseException = RavenError("it was closed")
+        self._failure: BaseException = RavenError(tr("it was closed"))
         self._settled, self._stale, self._listing = asyncio.Event(), asyncio.Event(), asyncio.Lock()
         self._scope = anyio.CancelScope()
-        self._owner = asyncio.create_task(self._own(), context=contextvars.Context())
+        context = contextvars.Context()
+        context.run(LANGUAGE.set, LANGUAGE.get())
+        self._owner = asyncio.create_task(self._own(), context=context)
 
     @property
     def alive(self) -> bool:
@@ -109,8 +122,9 @@ class Link:
                     # Calls beside this one learn the same from their own answers.
                     self._client = None
                     return None
-                raise RavenError(
-                    f"{self._explain(error)}. The call may have taken effect, and was not repeated"
+                why = english(self._explain(error))
+                raise ToolError(
+                    f"{why}. The call may have taken effect, and was not repeated"
                 ) from None
             raise RavenError(self._explain(error)) from None
         finally:
@@ -202,7 +216,7 @@ class Link:
             return result
         self._entries += json.loads(self.vault.mask(json.dumps(result["tools"])))
         if len(self._entries) > MAX_ENTRIES:
-            raise RavenError(f"it lists more than {MAX_ENTRIES:,} tools")
+            raise RavenError(tr("it lists more than {most:,} tools", most=MAX_ENTRIES))
         # The SDK needs to know only the tools whose arguments also travel as headers.
         return {
             **result,
@@ -220,7 +234,8 @@ class Link:
                         await self._list(client)
                     self._unsure = False
                 except Exception as error:
-                    self._log(f"Its tool list could not be read again: {self._explain(error)}")
+                    why = english(self._explain(error))
+                    self._log(f"Its tool list could not be read again: {why}")
             return not self._unsure
 
     async def _listen(self, client: Client) -> None:
@@ -246,7 +261,10 @@ class Link:
         """A server may want a login, or wider rights, only when a certain tool is called."""
 
         async def offer(turn: Turn) -> bool:
-            text = f"The MCP server {self._files.name} wants you to log in. Open the browser?"
+            text = tr(
+                "The MCP server {server} wants you to log in. Open the browser?",
+                server=self._files.name,
+            )
             if agreed := await agrees(turn, text, " ".join(challenge.scopes if challenge else ())):
                 async with turn.waiting_for_a_person():
                     await oauth.authorize_in_browser(auth, challenge)
@@ -278,20 +296,24 @@ class Link:
     def _explain(self, error: BaseException) -> str:
         match error := _innermost(error):
             case oauth.AuthorizationRequiredError():
-                return f"it needs a login. Run `raven mcp login {self._files.name}`"
+                return tr("it needs a login. Run `raven mcp login {name}`", name=self._files.name)
             case ConnectionClosedError() if self._settings.command:
-                return f"it exited; see {self._files.log}"
+                return tr("it exited; see {log}", log=self._files.log)
             case ConnectionClosedError():
                 cause = error.__cause__ or error
-                return f"the connection failed ({self._quote(cause) or type(cause).__name__})"
+                return tr(
+                    "the connection failed ({why})", why=self._quote(cause) or type(cause).__name__
+                )
             case MCPError() if self._status == 405:
-                return "HTTP 405. Give its streamable HTTP address, often /mcp; SSE is retired"
+                return tr("HTTP 405. Give its streamable HTTP address, often /mcp; SSE is retired")
             case MCPError() if self._status >= 400:
                 return f"HTTP {self._status}: {self._quote(error.message)}"
             case ValidationError():
                 self._log(error.json(include_url=False, include_input=False))
-                return f"its answer is not valid MCP; see {self._files.log}"
-        return self._quote(error).rstrip(".") or type(error).__name__
+                return tr("its answer is not valid MCP; see {log}", log=self._files.log)
+            case RavenError() if self._quote(error).rstrip(".") == str(error):
+                return str(error)  # nothing was masked, so it keeps both its languages
+        return self._quote(english(error)).rstrip(".") or type(error).__name__
 
 
 def as_json(model: BaseModel) -> Json:
@@ -312,7 +334,7 @@ async def pages(fetch: Callable[..., Awaitable[Any]], key: str) -> list[Json]:
         entries += map(as_json, getattr(page, key))
         if not (cursor := page.next_cursor):
             return entries
-    raise RavenError(f"its list has more than {MAX_PAGES} pages")
+    raise RavenError(tr("its list has more than {most} pages", most=MAX_PAGES))
 
 
 async def _with_content(message: Any, call_next: Any) -> Any:

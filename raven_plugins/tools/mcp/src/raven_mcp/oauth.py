@@ -5,7 +5,7 @@ import time
 
 from mcp.client import oauth
 
-from raven_kernel import RavenError, make_private_folder
+from raven_kernel import RavenError, make_private_folder, tr
 from raven_mcp.files import Files
 from raven_mcp.settings import OAuthSettings, ServerSettings
 
@@ -40,23 +40,31 @@ def auth_for(
             server_settings={url: server},
         )
     except ValueError as error:
-        raise RavenError(f"its oauth settings are wrong: {error}") from None
+        raise RavenError(tr("its oauth settings are wrong: {why}", why=error)) from None
     return app.auth(url, user_id="owner")
 
 
 async def log_in(settings: ServerSettings, files: Files) -> None:
     auth = auth_for(settings, files, oauth.authorize_in_browser) if settings.url else None
     if auth is None or (settings.oauth and settings.oauth.grant != "browser"):
-        raise RavenError(f"{files.name} has no login: its credentials come from its settings.")
+        raise RavenError(
+            tr("{name} has no login: its credentials come from its settings.", name=files.name)
+        )
     try:
         await auth.authorize()
     except oauth.PreRegistrationRequiredError as error:
-        raise RavenError(
-            f"{error.issuer} takes only registered clients. Register one with the redirect address "
-            f"{error.redirect_uri}, and set oauth.client_id, oauth.issuer and oauth.redirect_uri."
-        ) from None
+        text = tr(
+            "{issuer} takes only registered clients. "
+            "Register one with the redirect address {address}, and set oauth.client_id, "
+            "oauth.issuer and oauth.redirect_uri.",
+            issuer=error.issuer,
+            address=error.redirect_uri,
+        )
+        raise RavenError(text) from None
     except oauth.OAuthError as error:
-        raise RavenError(f"The login to {files.name} failed: {error}.") from None
+        raise RavenError(
+            tr("The login to {name} failed: {why}.", name=files.name, why=error)
+        ) from None
 
 
 def _client(own: OAuthSettings) -> oauth.RegisteredClient | None:

@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from raven_kernel import RavenError
+from raven_kernel import RavenError, tr
 from raven_mcp.settings import ServerSettings
 
 
@@ -14,5 +14,7 @@ def find_program(settings: ServerSettings, folder: Path) -> str:
     if found := shutil.which(wanted, path=settings.env.get("PATH")):
         return os.path.abspath(found)
     if " " in command:
-        raise RavenError("its command was not found. Give the program alone, and the rest in args")
-    raise RavenError(f"the program {command} was not found, or cannot be run")
+        raise RavenError(
+            tr("its command was not found. Give the program alone, and the rest in args")
+        )
+    raise RavenError(tr("the program {name} was not found, or cannot be run", name=command))

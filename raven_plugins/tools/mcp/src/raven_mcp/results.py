@@ -5,7 +5,7 @@ from base64 import b64decode
 from collections.abc import Iterable
 from contextlib import suppress
 
-from raven_kernel import Image, Json, RavenError, ToolResult
+from raven_kernel import Image, Json, RavenError, ToolResult, english
 from raven_media import is_image, load_image
 
 EMPTY = "(The server returned an empty result.)"
@@ -74,5 +74,5 @@ def _part(block: Json) -> str | Image:
         if kind.startswith("text/"):
             return content.decode(errors="replace")
     except (ValueError, RavenError) as error:
-        return f"[{kind} data that is damaged: {error}.]"
+        return f"[{kind} data that is damaged: {english(error)}.]"
     return f"[{len(content):,} bytes of {kind} data, which cannot be shown.]"

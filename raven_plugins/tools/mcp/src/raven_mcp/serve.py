@@ -13,7 +13,7 @@ from mcp.server.mcpserver import Context, MCPServer
 from mcp.shared.exceptions import MCPError
 
 from raven_broker import BROKER, Answer, Question
-from raven_kernel import Event, Json, Notice, Raven, RavenError, Reply, Turn
+from raven_kernel import Event, Json, Notice, Raven, RavenError, Reply, ToolError, Turn, tr
 
 FORMS = types.ClientCapabilities(
     elicitation=types.ElicitationCapability(form=types.FormElicitationCapability())
@@ -101,7 +101,7 @@ class Desk:
     ) -> Run:
         if context.request_state:
             if (run := self._runs.get(context.request_state)) is None:
-                raise RavenError("That turn has ended.")
+                raise ToolError("That turn has ended.")
             if result := (context.input_responses or {}).get(str(run.asked)):
                 run.settle(run.asked, result)
             return run
@@ -145,7 +145,7 @@ async def _elicit(question: Question, context: Context[Any, Any]) -> object:
 
 
 def _form(question: Question) -> Json:
-    fields: Json = {"words": {"type": "string", "title": "In your own words"}}
+    fields: Json = {"words": {"type": "string", "title": tr("In your own words")}}
     if question.choices:
         fields = {"choice": {"type": "string", "enum": list(question.choices)}, **fields}
     required = ["choice"] if question.kind == "approval" else []

@@ -15,7 +15,9 @@ from raven_kernel import (
     ToolError,
     ToolResult,
     Turn,
+    english,
     in_thread,
+    tr,
 )
 from raven_mcp.connector import REST_SECONDS, Connector, Stalled
 from raven_mcp.files import Files
@@ -77,12 +79,14 @@ class Server:
         self._seeking = asyncio.create_task(self._seek())
         if known and known.stalled:
             self._tried.set()
-            await self._warn(f"it did not answer last time. Try `raven mcp test {self._name}`.")
+            await self._warn(
+                tr("it did not answer last time. Try `raven mcp test {name}`.", name=self._name)
+            )
         try:
             await asyncio.wait_for(self._tried.wait(), patience)
         except TimeoutError:
             await self._note_stall()
-            await self._warn("it is still starting. Its tools will be added when it answers.")
+            await self._warn(tr("it is still starting. Its tools will be added when it answers."))
 
     async def close(self) -> None:
         if self._seeking:
@@ -102,7 +106,7 @@ class Server:
                 if not self._tried.is_set():
                     if isinstance(error, Stalled):
                         await self._note_stall()
-                    await self._warn(f"{error}. Its tools are left out.")
+                    await self._warn(tr("{why}. Its tools are left out.", why=error))
                     self._tried.set()
             await asyncio.sleep(rest)
             rest = min(rest * 2, LONGEST_REST_SECONDS)
@@ -159,22 +163,24 @@ class Server:
                 return await read(client, arguments)
             now = self._listing.tools.get(name)
             if now is None or (offer.read_only and not now.read_only):
-                raise RavenError("it has changed or withdrawn this tool, so the call was not sent")
+                raise ToolError("it has changed or withdrawn this tool, so the call was not sent")
             return await operations.call(client, name, arguments)
 
         try:
             for _ in range(2):
                 link = await self._connector.link()
                 if offer and not offer.read_only and (mask := link.vault.mask_in(str(arguments))):
-                    raise RavenError(f"{mask} only stands in for a secret, so it was not sent")
+                    raise ToolError(f"{mask} only stands in for a secret, so it was not sent")
                 if result := await link.ask(work, turn):
                     return result
-            raise RavenError("it keeps dropping the connection")
+            raise ToolError("it keeps dropping the connection")
         except RavenError as error:
-            raise ToolError(f"MCP server {self._name}: {error}.") from None
+            raise ToolError(f"MCP server {self._name}: {english(error)}.") from None
         finally:
             if not self._settings.trust:
                 turn.untrusted = True
 
     async def _warn(self, text: str) -> None:
-        await self._raven.emit(Notice(f"MCP server {self._name}: {text}", plugin="mcp"))
+        await self._raven.emit(
+            Notice(tr("MCP server {name}: {text}", name=self._name, text=text), plugin="mcp")
+        )

@@ -8,12 +8,14 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
+from raven_kernel import tr
+
 SERVER_NAME = r"[A-Za-z0-9_-]{1,32}"
 
 
 def _name(name: str) -> str:
     if not re.fullmatch(SERVER_NAME, name):
-        raise ValueError("a server's name must be 1 to 32 of A-Z a-z 0-9 _ -")
+        raise ValueError(tr("a server's name must be 1 to 32 of A-Z a-z 0-9 _ -"))
     return name
 
 
@@ -23,12 +25,12 @@ def _address(url: str) -> str:
         host, _port = parts.hostname, parts.port  # reading the port checks it
         if parts.scheme in ("http", "https") and host:
             return url
-    raise ValueError("must be an address such as https://example.com/mcp")
+    raise ValueError(tr("must be an address such as https://example.com/mcp"))
 
 
 def _header(value: str) -> str:
     if not ((value := value.strip()).isascii() and value.isprintable()):
-        raise ValueError("holds a line break or a character that no header can carry")
+        raise ValueError(tr("holds a line break or a character that no header can carry"))
     return value
 
 
@@ -53,9 +55,11 @@ class OAuthSettings(BaseModel, frozen=True, defer_build=True):
         if not self.client_id and (
             self.client_secret or self.private_key or self.grant != "browser"
         ):
-            raise ValueError("client_id is missing")
+            raise ValueError(tr("client_id is missing"))
         if self.client_id and not self.issuer:
-            raise ValueError("client_id needs issuer, the address of the service that gave it out")
+            raise ValueError(
+                tr("client_id needs issuer, the address of the service that gave it out")
+            )
         return self
 
 
@@ -76,12 +80,15 @@ class ServerSettings(BaseModel, frozen=True, defer_build=True):
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
         if bool(self.command) == bool(self.url):
-            raise ValueError("give either command or url")
+            raise ValueError(tr("give either command or url"))
         others = ("headers", "oauth") if self.command else ("args", "env", "cwd")
         if stray := [key for key in others if getattr(self, key)]:
-            raise ValueError(
-                f"{stray[0]} is for a server with a {'url' if self.command else 'command'}"
+            text = tr(
+                "{key} is for a server with a {transport}",
+                key=stray[0],
+                transport="url" if self.command else "command",
             )
+            raise ValueError(text)
         return self
 
     @property

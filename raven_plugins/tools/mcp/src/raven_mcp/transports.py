@@ -13,7 +13,7 @@ import httpx2
 from mcp import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from raven_kernel import RavenError, in_thread, make_private_folder
+from raven_kernel import RavenError, in_thread, make_private_folder, tr
 from raven_mcp.files import Files
 from raven_mcp.programs import find_program
 from raven_mcp.settings import ServerSettings
@@ -41,7 +41,7 @@ async def over_stdio(
         make_private_folder(folder := files.data)
         args = [str(base / each) if each.split("/")[0] in (".", "..") else each for each in args]
     if not folder.is_dir():
-        raise RavenError(f"its cwd, {folder}, is not a folder")
+        raise RavenError(tr("its cwd, {folder}, is not a folder", folder=folder))
     parameters = StdioServerParameters(
         command=sys.executable,
         args=["-I", "-S", str(KEEPER), "--server", find_program(settings, base), *args],
