@@ -6,7 +6,7 @@ from base64 import b64encode
 from io import BytesIO
 from typing import TYPE_CHECKING
 
-from raven_kernel import Image, RavenError
+from raven_kernel import Image, RavenError, tr
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture
@@ -42,7 +42,7 @@ def load_image(content: bytes) -> Image:
     try:
         with Pillow.open(BytesIO(content), formats=FORMATS) as source:
             if source.width * source.height > MAX_PIXELS:
-                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
+                raise ValueError(tr("it has more than {most:,} pixels", most=MAX_PIXELS))
             fits = max(source.size) <= MAX_SIDE and len(content) <= MAX_SENT_BYTES
             source.draft(None, (MAX_SIDE, MAX_SIDE))  # a JPEG decodes far quicker when scaled
             source.load()
@@ -54,9 +54,9 @@ def load_image(content: bytes) -> Image:
                     if len(content := encoded.getvalue()) <= MAX_SENT_BYTES:
                         break
     except UnidentifiedImageError:
-        raise RavenError("the image cannot be read (its header is damaged)") from None
+        raise RavenError(tr("the image cannot be read (its header is damaged)")) from None
     except Exception as error:  # Pillow raises all kinds for a damaged file
-        raise RavenError(f"the image cannot be read ({error})") from None
+        raise RavenError(tr("the image cannot be read ({why})", why=error)) from None
     return Image(f"image/{str(kind).lower()}", b64encode(content).decode())
 
 
@@ -109,12 +109,12 @@ def pdf_text(content: bytes) -> str:
     try:
         pages = PdfReader(BytesIO(content)).pages
         if len(pages) > MAX_PDF_PAGES:
-            raise ValueError(f"it has more than {MAX_PDF_PAGES} pages")
+            raise ValueError(tr("it has more than {most} pages", most=MAX_PDF_PAGES))
         texts = [page.extract_text().strip() for page in pages]
     except FileNotDecryptedError:
-        raise RavenError("the PDF needs a password; save a copy without one") from None
+        raise RavenError(tr("the PDF needs a password; save a copy without one")) from None
     except Exception as error:  # pypdf raises all kinds for a damaged file
-        raise RavenError(f"the PDF cannot be read ({error})") from None
+        raise RavenError(tr("the PDF cannot be read ({why})", why=error)) from None
     if not any(texts):
-        raise RavenError("the PDF holds no text; if it is a scan, give its pages as images")
+        raise RavenError(tr("the PDF holds no text; if it is a scan, give its pages as images"))
     return "\n\n".join(f"[page {number}]\n{text}" for number, text in enumerate(texts, 1))
