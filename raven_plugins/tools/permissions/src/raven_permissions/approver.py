@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from raven_broker import BROKER, Question
-from raven_kernel import Approval, Ask, ToolCall, Turn, in_thread
+from raven_kernel import Approval, Ask, ToolCall, Turn, in_thread, tr
 from raven_permissions.judge import JUDGED_SCOPES, judge
 from raven_permissions.rules import SHELL, Rule, literal
 from raven_permissions.settings import Settings
@@ -52,13 +52,20 @@ class Waterfall:
         # Only what reads back as the same rule is stored.
         rules = rules if all(_reads_back(rule) for rule in rules) else []
         named = ", ".join(map(str, rules))
-        lasting = (f"Yes, for this session: {named}", f"Yes, always in this workspace: {named}")
+        lasting = (
+            tr("Yes, for this session: {rules}", rules=named),
+            tr("Yes, always in this workspace: {rules}", rules=named),
+        )
         previews = await turn.raven.hooks.collect("preview_tool_call", str, call=call, turn=turn)
         question = Question(
             kind="approval",
-            text=f"Allow {call.name}? {' '.join(dict.fromkeys(ask.reason for ask in asks))}",
+            text=tr(
+                "Allow {tool}? {reasons}",
+                tool=call.name,
+                reasons=" ".join(dict.fromkeys(ask.reason for ask in asks)),
+            ),
             detail=previews[0] if previews else _arguments(call),
-            choices=("Yes, once", *(lasting if rules else ()), "No"),
+            choices=(tr("Yes, once"), *(lasting if rules else ()), tr("No")),
             seconds=self._settings.seconds,
         )
         if (answer := await broker.ask(question, turn)) is None:
@@ -88,9 +95,9 @@ def standing_reason(
         if rule.names(subject.call.name) and all(map(rule.covers, scopes))
     ]
     if rules and subject.allowed_by(rules):
-        return "The user's rules allow it."
+        return tr("The user's rules allow it.")
     if {ask.scope for ask in asks} == {"mode"} and subject.only_reads():
-        return "It only reads, in the sandbox."
+        return tr("It only reads, in the sandbox.")
     return None
 
 

@@ -9,7 +9,7 @@ from typing import get_args
 
 import click
 
-from raven_kernel import ConfigError, Deny, Json, Mode, Raven, ToolCall, Turn, default_home
+from raven_kernel import ConfigError, Deny, Json, Mode, Raven, ToolCall, Turn, default_home, tr
 from raven_permissions.approver import further_scopes, standing_reason
 from raven_permissions.gate import names_no_tool
 from raven_permissions.rules import Rule
@@ -52,8 +52,13 @@ def list_rules(as_json: bool) -> None:
         click.echo(json.dumps(rows, indent=2))
         return
     for row in rows:
-        where = (row["session"] and f"session {row['session']}") or row["workspace"] or "everywhere"
-        click.echo(f"{row['effect']:6}{row['rule']}  ({where}; {row['source']})")
+        where = (
+            (row["session"] and tr("session {name}", name=row["session"]))
+            or row["workspace"]
+            or tr("everywhere")
+        )
+        source = tr("stored") if row["source"] == "stored" else tr("settings")
+        click.echo(f"{row['effect']:6}{row['rule']}  ({where}; {source})")
 
 
 @permissions.command()
@@ -80,10 +85,10 @@ def remove(rule: str) -> None:
     with editing(default_home()) as entries:
         if len(kept := [each for each in entries if each.rule != unwanted]) == len(entries):
             raise ConfigError(
-                f"No stored rule is {unwanted}. One in the settings is removed there."
+                tr("No stored rule is {rule}. One in the settings is removed there.", rule=unwanted)
             )
         entries[:] = kept
-    click.echo(f"Removed {unwanted}.")
+    click.echo(tr("Removed {rule}.", rule=unwanted))
 
 
 @permissions.command()
@@ -116,14 +121,14 @@ async def _explain(name: str, text: str, mode: Mode | None) -> tuple[str, list[s
         if not asks or raven.settings.mode == "full":
             return "allow", [
                 *reasons,
-                "Full mode skips the asking." if asks else "Nothing objects.",
+                tr("Full mode skips the asking.") if asks else tr("Nothing objects."),
             ]
         settings = raven.plugins["permissions"].settings
         if why := standing_reason(subject_of(call, turn), asks, turn, settings):
             return "allow", [*reasons, why]
         return "ask", [
             *reasons,
-            *(f"A rule for it needs +{each}." for each in further_scopes(asks)),
+            *(tr("A rule for it needs +{scope}.", scope=each) for each in further_scopes(asks)),
         ]
 
 
@@ -147,11 +152,11 @@ def _add(effect: Effect, text: str, here: bool) -> None:
         raise ConfigError(complaint)
     with editing(default_home()) as entries:
         entries.append(Entry(effect, rule, os.path.realpath(".") if here else None))
-    click.echo(f"Added: {effect} {rule}")
+    click.echo(tr("Added: {effect} {rule}", effect=effect, rule=rule))
 
 
 def _parse(text: str) -> Rule:
     try:
         return Rule.parse(text)
     except ValueError as error:
-        raise ConfigError(f"{text!r} is not a rule: {error}.") from None
+        raise ConfigError(tr("{text!r} is not a rule: {why}.", text=text, why=error)) from None

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from raven_kernel import Ask, Deny, ToolCall
+from raven_kernel import Ask, Deny, ToolCall, english, tr
 from raven_permissions import dangers
 from raven_permissions.rules import EXACT, Rule, Words, literal
 from raven_permissions.script import is_filter, parse
@@ -29,11 +29,12 @@ class CommandSubject(Subject):
         if why := dangers.forbidden(script):
             return Deny(f"{why}, which is never allowed.")
         if script.unclear and has_denies:
-            return Deny(f"it cannot be held against the user's deny rules: {script.unclear}.")
+            why = english(script.unclear)
+            return Deny(f"it cannot be held against the user's deny rules: {why}.")
         if why := dangers.destructive(script.all, self._folder):
-            return Ask(f"This can destroy work: {why}.", "destructive")
+            return Ask(tr("This can destroy work: {why}.", why=tr(why)), "destructive")
         if script.unclear:
-            return Ask(f"This cannot be checked: {script.unclear}.", "unclear")
+            return Ask(tr("This cannot be checked: {why}.", why=script.unclear), "unclear")
         return None
 
     def only_reads(self) -> bool:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from raven_kernel import phrase
 from raven_permissions.rules import Words
 from raven_permissions.script import Script
 
@@ -73,16 +74,18 @@ FORBIDDEN: Tests = {
     ),
 }
 DESTRUCTIVE: Tests = {
-    "it deletes whole folders": lambda c: c.program == "rm" and c.has("-r", "-R", "--recursive"),
-    "it deletes files that it does not name": lambda c: (
+    phrase("it deletes whole folders"): lambda c: (
+        c.program == "rm" and c.has("-r", "-R", "--recursive")
+    ),
+    phrase("it deletes files that it does not name"): lambda c: (
         (c.program in ("rm", "unlink") and c.open_ended)
         or (c.program == "find" and c.takes("-delete"))
         or (c.program == "rsync" and c.takes("--del.*|--remove-source-files"))
     ),
-    "it wipes a file": lambda c: (
+    phrase("it wipes a file"): lambda c: (
         c.program in ("shred", "truncate") or (c.program == "dd" and c.takes("of=(?!/dev/null).*"))
     ),
-    "it discards uncommitted work": lambda c: (
+    phrase("it discards uncommitted work"): lambda c: (
         (c.program == "git reset" and (c.has("--hard", "--merge") or None in c.arguments))
         or (c.program == "git clean" and not c.takes("-[dfqxX]*n[dfqxX]*|--dry-run"))
         or (c.program == "git checkout" and _checks_out_files(c))
@@ -96,7 +99,7 @@ DESTRUCTIVE: Tests = {
         )
         or (c.program == "git stash" and c.takes("drop|clear") and not c.has("-m"))
     ),
-    "it discards history": lambda c: (
+    phrase("it discards history"): lambda c: (
         (
             c.program == "git push"
             and (

@@ -1,6 +1,6 @@
 """The top of the waterfall, which holds in every mode and with every executor."""
 
-from raven_kernel import Ask, Deny, Raven, Rights, ToolCall, Turn, suggest
+from raven_kernel import Ask, Deny, Raven, Rights, ToolCall, Turn, suggest, tr
 from raven_permissions.rules import SHELL, Rule
 from raven_permissions.settings import Settings
 from raven_permissions.store import rules_for
@@ -23,7 +23,9 @@ def names_no_tool(rule: Rule, raven: Raven) -> str | None:
     names = [tool.name for tool in raven.tools.toolset(Rights()).tools]
     if any(map(rule.names, names)) or rule.tool.startswith(("mcp_", "browser_", "web_")):
         return None
-    return (
-        f"The rule {rule} names no tool. For a command, write exec({rule.pattern or rule.tool}). "
-        f"{suggest(rule.tool, names)}"
+    return tr(
+        "The rule {rule} names no tool. For a command, write exec({command}). {hint}",
+        rule=rule,
+        command=rule.pattern or rule.tool,
+        hint=suggest(rule.tool, names),
     )

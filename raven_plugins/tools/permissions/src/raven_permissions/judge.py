@@ -4,7 +4,18 @@ import asyncio
 import json
 from collections.abc import Sequence
 
-from raven_kernel import Ask, Message, Model, ModelRequest, Notice, RavenError, ToolCall, Turn
+from raven_kernel import (
+    Ask,
+    Message,
+    Model,
+    ModelRequest,
+    Notice,
+    RavenError,
+    ToolCall,
+    Turn,
+    english,
+    tr,
+)
 
 # Other folders, credentials, secrets and other plugins' concerns are for a person alone.
 JUDGED_SCOPES = {"tool", "host", "destructive", "network"}
@@ -23,7 +34,7 @@ async def judge(call: ToolCall, asks: Sequence[Ask], turn: Turn, model: Model | 
     case = {
         "requests": said[-3:],
         "action": {"tool": call.name, "arguments": call.arguments},
-        "concerns": [ask.reason for ask in asks],
+        "concerns": [english(ask.reason) for ask in asks],
     }
     if not said or len(text := json.dumps(case, ensure_ascii=False)) > MAX_CHARACTERS:
         return False
@@ -37,8 +48,12 @@ async def judge(call: ToolCall, asks: Sequence[Ask], turn: Turn, model: Model | 
         async with asyncio.timeout(SECONDS):
             response = await turn.raven.models.ask(request, turn)
     except (RavenError, TimeoutError) as error:
-        await turn.emit(Notice(f"The judge gave no verdict: {str(error) or 'it timed out'}"))
+        await turn.emit(
+            Notice(tr("The judge gave no verdict: {why}", why=str(error) or tr("it timed out")))
+        )
         return False
     if approved := response.message.text.strip(" \n.*\"'`").upper() == "APPROVE":
-        await turn.emit(Notice(f"The judge approved {call.name}.", "info", plugin="permissions"))
+        await turn.emit(
+            Notice(tr("The judge approved {tool}.", tool=call.name), "info", plugin="permissions")
+        )
     return approved

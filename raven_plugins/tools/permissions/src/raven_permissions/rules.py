@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Self
 
+from raven_kernel import tr
+
 SHELL = "exec"
 EXACT = "$"
 SAME_OPTION = {"-R": "-r", "--recursive": "-r", "--force": "-f", "--force-with-lease": "-f"}
@@ -26,13 +28,15 @@ class Rule:
     @classmethod
     def parse(cls, text: object) -> Self:
         if not (isinstance(text, str) and (found := re.fullmatch(_FORM, text.strip(), re.DOTALL))):
-            raise ValueError("write a rule like write_file, mcp_notes_* or exec(git push) +network")
+            raise ValueError(
+                tr("write a rule like write_file, mcp_notes_* or exec(git push) +network")
+            )
         tool, pattern = found[1], found[2]
         if tool.lower() == SHELL:
             # Other agents' rules end in :* where ours need nothing.
             tool, pattern = SHELL, pattern and (pattern.removesuffix(":*") or "*")
             if pattern and not shlex.split(pattern):
-                raise ValueError("the command in the brackets is empty")
+                raise ValueError(tr("the command in the brackets is empty"))
         return cls(tool, pattern, tuple(each[1:] for each in shlex.split(found[3])))
 
     def __str__(self) -> str:

@@ -10,6 +10,7 @@ from functools import cache, lru_cache
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from raven_kernel import LANGUAGE, tr
 from raven_permissions.rules import Words
 from raven_permissions.wrappers import STDIN, inner
 
@@ -37,8 +38,13 @@ class Script:
     unclear: str | None = None
 
 
-@lru_cache(maxsize=16)
 def parse(line: str) -> Script:
+    return _parse(line, LANGUAGE.get())
+
+
+@lru_cache(maxsize=16)
+def _parse(line: str, language: str) -> Script:
+    """The language is part of the key, since `unclear` is said in it."""
     script = Script()
     _read(line, script, 0)
     return script
@@ -60,7 +66,7 @@ def _read(line: str, script: Script, depth: int) -> None:
     root = _parser().parse(line.encode(errors="replace")).root_node
     # The grammar takes a continued line for a gap between words, where bash joins them.
     if root.has_error or "\r" in line or re.search(r"[^\s\\]\\\n[^\s]", line):
-        script.unclear = "its syntax is not understood"
+        script.unclear = tr("its syntax is not understood")
     for node in _walk(root):
         match node.type:
             case "command":
@@ -85,25 +91,27 @@ def _read(line: str, script: Script, depth: int) -> None:
                 script.sets_variables = True
             # The grammar misses substitutions in these.
             case "word" | "regex" if re.search(r"(?<!\\)(\\\\)*(`|\$\()", _text(node)):
-                script.unclear = "it hides a command in a substitution"
+                script.unclear = tr("it hides a command in a substitution")
             case "heredoc_body" if "`" in _text(node) and not _is_quoted_heredoc(node):
-                script.unclear = "it has a backtick in an unquoted here-document"
+                script.unclear = tr("it has a backtick in an unquoted here-document")
 
 
 def _add(words: Words, node: Node, script: Script, depth: int) -> None:
     if not words:
         return
     if words[0] is None or re.search(r"[*?]|\[.+]", words[0]):
-        script.unclear = "a program's name is known only when it runs"
+        script.unclear = tr("a program's name is known only when it runs")
         return
     if depth > MAX_NESTING:
-        script.unclear = "it nests too deeply"
+        script.unclear = tr("it nests too deeply")
         return
     script.all.append(words)
     for each in inner(os.path.basename(words[0]), words[1:]):
         source = _fed_text(node) if each is STDIN else each
         if source is None:
-            script.unclear = f"{words[0]} runs text that is known only when it runs"
+            script.unclear = tr(
+                "{program} runs text that is known only when it runs", program=words[0]
+            )
         elif isinstance(source, str):
             _read(source, script, depth + 1)
         else:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from raven_kernel import ConfigError, Turn, open_private
+from raven_kernel import ConfigError, Turn, open_private, tr
 from raven_permissions.rules import Rule
 from raven_permissions.settings import Settings
 
@@ -60,16 +60,20 @@ def load(home: Path) -> list[Entry]:
     try:
         stored = json.loads(path.read_bytes())
         if stored["version"] > VERSION:
-            raise ConfigError(f"{path} was written by a newer Raven. Upgrade to use it.")
+            raise ConfigError(
+                tr("{file} was written by a newer Raven. Upgrade to use it.", file=path)
+            )
         entries = [Entry(**{**each, "rule": Rule.parse(each["rule"])}) for each in stored["rules"]]
         if any(each.effect not in ("allow", "deny") for each in entries):
-            raise ValueError("an effect is allow or deny")
+            raise ValueError(tr("an effect is allow or deny"))
         return [each for each in entries if not each.expired]
     except FileNotFoundError:
         return []
     except (OSError, ValueError, KeyError, TypeError) as error:
         # It may hold denies, so it is never passed over.
-        raise ConfigError(f"{path} cannot be read ({error}). Mend it, or delete it.") from None
+        raise ConfigError(
+            tr("{file} cannot be read ({why}). Mend it, or delete it.", file=path, why=error)
+        ) from None
 
 
 def forget_session(home: Path, session: str) -> None:
