@@ -16,7 +16,9 @@ from raven_kernel import (
     Raven,
     ToolError,
     Turn,
+    english,
     suggest,
+    tr,
 )
 from raven_places import Places
 from raven_process import MACHINES
@@ -50,7 +52,7 @@ class Order:
             return self.turn.raven.service(EXECUTOR)
         if self.machine not in (machines := self.turn.raven.find(MACHINES) or {}):
             raise ToolError(
-                f"there is no machine {self.machine!r}. {suggest(self.machine, machines)}"
+                f"there is no machine {self.machine!r}. {english(suggest(self.machine, machines))}"
             )
         return machines[self.machine]
 
@@ -59,7 +61,7 @@ class Order:
         vault = self.turn.raven.find(SECRETS)
         lendable = vault.lendable if vault else {}
         for name in set(self.secrets or ()) - set(lendable):
-            raise ToolError(f"there is no secret {name!r}. {suggest(name, lendable)}")
+            raise ToolError(f"there is no secret {name!r}. {english(suggest(name, lendable))}")
         return {name: lendable[name] for name in self.secrets or ()}
 
     def verdicts(self) -> Deny | list[Ask]:
@@ -107,14 +109,20 @@ class Order:
             raise ToolError(
                 f"a command may hold {MAX_COMMAND_BYTES} bytes of text and no NUL. Use a file."
             )
-        asks = [Ask(f"It would get the secret {name}.", f"secret:{name}") for name in self.lent]
+        asks = [
+            Ask(tr("It would get the secret {name}.", name=name), f"secret:{name}")
+            for name in self.lent
+        ]
         executor, places = self.executor, Places.of(self.turn)
         if machine := self._machine:  # This machine's network and paths mean nothing there.
-            return [*asks, Ask(f"It would run on {machine}.", f"machine:{machine}")]
+            return [
+                *asks,
+                Ask(tr("It would run on {machine}.", machine=machine), f"machine:{machine}"),
+            ]
         if not executor.sandboxed:
-            asks.append(Ask("No full sandbox can hold it here.", "host"))
+            asks.append(Ask(tr("No full sandbox can hold it here."), "host"))
         if self.network:
-            asks.append(Ask("It wants the network.", "network"))
+            asks.append(Ask(tr("It wants the network."), "network"))
         judged: set[str] = self.turn.state.setdefault("shell", set())
         for paths, writes in ((self.read, False), (self.write, True)):
             for real in self._real(paths):
@@ -123,7 +131,9 @@ class Order:
                     raise ToolError(verdict.reason)
                 # A read-only mount does not stop a connection to a socket in it.
                 if not verdict and self._elsewhere and not places.is_writable_place(real):
-                    verdict = Ask(f"{real!r} would be shared with it.", f"read:{real}")
+                    verdict = Ask(
+                        tr("{path!r} would be shared with it.", path=real), f"read:{real}"
+                    )
                 if verdict and not os.path.lexists(real):
                     raise ToolError(f"{real!r} does not exist. Name the folder that is to hold it.")
                 asks += filter(None, [verdict])
