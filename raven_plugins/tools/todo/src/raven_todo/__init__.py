@@ -2,7 +2,7 @@
 
 import re
 
-from raven_kernel import SESSIONS, Notice, SlashCommand, ToolError, Turn, hookimpl, tool
+from raven_kernel import SESSIONS, Notice, SlashCommand, ToolError, Turn, hookimpl, phrase, tool, tr
 
 MAX_ITEMS = 50
 
@@ -13,7 +13,7 @@ async def todo(turn: Turn, items: list[str]) -> str:
     if len(items) > MAX_ITEMS:
         raise ToolError(f"A plan may have {MAX_ITEMS} items at most.")
     plan = _lines(items)
-    await turn.emit(Notice("\n".join(plan) or "The plan is cleared.", "info", plugin="todo"))
+    await turn.emit(Notice("\n".join(plan) or tr("The plan is cleared."), "info", plugin="todo"))
     return f"{sum(line.startswith('[x]') for line in plan)} of {len(plan)} done."
 
 
@@ -23,7 +23,7 @@ async def _show(argument: str, turn: Turn) -> str:
     done = {message.call_id for message in messages if message.status == "ok"}
     calls = [c for message in messages for c in message.calls if c.name == "todo" and c.id in done]
     plan = _lines(calls[-1].arguments["items"]) if calls else []
-    return "\n".join(f"- {line}" for line in plan) or "There is no plan."
+    return "\n".join(f"- {line}" for line in plan) or tr("There is no plan.")
 
 
 def _lines(items: list[str]) -> list[str]:
@@ -40,4 +40,4 @@ async def register_tools() -> list[object]:
 
 @hookimpl
 async def register_slash_commands() -> list[SlashCommand]:
-    return [SlashCommand("todo", "show the agent's plan", _show)]
+    return [SlashCommand("todo", phrase("show the agent's plan"), _show)]
