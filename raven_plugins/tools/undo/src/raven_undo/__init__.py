@@ -18,6 +18,8 @@ from raven_kernel import (
     TurnEnded,
     hookimpl,
     in_thread,
+    phrase,
+    tr,
 )
 
 if TYPE_CHECKING:
@@ -36,7 +38,7 @@ class Settings(BaseModel):
 
 @hookimpl
 async def register_slash_commands() -> list[SlashCommand]:
-    return [SlashCommand("undo", "put back the files that the last turn changed", _undo)]
+    return [SlashCommand("undo", phrase("put back the files that the last turn changed"), _undo)]
 
 
 @hookimpl(tryfirst=True)
@@ -91,7 +93,7 @@ async def _record(turn: Turn, step: Callable[[], None]) -> None:
 
 async def _undo(argument: str, turn: Turn) -> str:
     if turn.request.actor.role != "owner":
-        return "Only the owner can undo a turn."
+        return tr("Only the owner can undo a turn.")
     from raven_undo.restore import undo_last_turn
 
     report = await in_thread(undo_last_turn, turn.raven.home, turn.workspace, turn.request.session)

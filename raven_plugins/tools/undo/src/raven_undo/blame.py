@@ -2,6 +2,7 @@
 
 import time
 
+from raven_kernel import english, tr
 from raven_undo import pulse
 from raven_undo.journal import Journal
 from raven_undo.lookout import Lookout
@@ -28,7 +29,12 @@ def catch_up(journal: Journal, until: float | None = None, lookout: Lookout | No
         if lookout:
             lookout.close()
         too_large = isinstance(error, TooLarge)
-        reason = f"the workspace has {error}" if too_large else f"it cannot be read: {error}"
+        journal.why_off = (
+            tr("the workspace has {excess}", excess=error)
+            if too_large
+            else tr("it cannot be read: {why}", why=error)
+        )
+        reason = english(journal.why_off)
         told = bool(off and off["told"])
         journal.set_fact("off", {"reason": reason, "time": time.time() * too_large, "told": told})
         journal.sql("UPDATE turns SET gap = ? WHERE running AND commands", (reason,))

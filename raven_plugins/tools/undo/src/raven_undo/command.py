@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from raven_kernel import default_home
+from raven_kernel import default_home, tr
 
 
 @click.command()
@@ -29,5 +29,7 @@ def undo(workspace: Path, dry_run: bool, as_json: bool) -> None:
     click.echo(json.dumps(asdict(report), indent=2) if as_json else report.text())
     recorded = (each for each in workspace.parents if Journal(home, each).file.exists())
     if not report.turn and (outer := next(recorded, None)):
-        click.echo(f"For turns that ran in {outer}, name that folder with -w.", err=True)
+        click.echo(
+            tr("For turns that ran in {folder}, name that folder with -w.", folder=outer), err=True
+        )
     raise SystemExit(0 if report.succeeded else 1)

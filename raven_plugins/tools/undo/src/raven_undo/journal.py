@@ -11,7 +11,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from raven_kernel import RavenError, open_private
+from raven_kernel import RavenError, open_private, tr
 from raven_undo.notes import STATE
 from raven_undo.tree import ABSENT, DIGEST_LENGTH, UNKNOWN, Change, Tree, join
 
@@ -60,6 +60,8 @@ class Journal:
         self.folder = home / STATE / "workspaces" / sha256(os.fsencode(workspace)).hexdigest()[:24]
         self.file = self.folder / "journal.sqlite"
         self.workspace = workspace
+        self.why_off = ""
+        """The stored reason why commands are not recorded, in the person's language."""
         self._database: sqlite3.Connection | None = None
 
     @contextmanager
@@ -72,10 +74,13 @@ class Journal:
                 self.sql("BEGIN IMMEDIATE")
                 yield
         except (OSError, sqlite3.Error) as error:
-            raise UndoError(
-                f"Undo cannot keep its record of this workspace: {error}. "
-                f"If this goes on, delete {self.file}."
-            ) from error
+            text = tr(
+                "Undo cannot keep its record of this workspace: {why}. "
+                "If this goes on, delete {file}.",
+                why=error,
+                file=self.file,
+            )
+            raise UndoError(text) from error
 
     def close(self) -> None:
         if self._database:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from raven_kernel import Turn
+from raven_kernel import Turn, tr
 from raven_places import Places
 from raven_undo import blame, pulse
 from raven_undo.journal import Journal, Scope, UndoError
@@ -124,10 +124,12 @@ class Recorder:
                     return
                 raise
             if news:
-                raise UndoError(
-                    f"Undo is off for commands here: {off['reason']}. "
-                    "What the file tools change can still be undone."
+                text = tr(
+                    "Undo is off for commands here: {why}. "
+                    "What the file tools change can still be undone.",
+                    why=journal.why_off or off["reason"],
                 )
+                raise UndoError(text)
 
     def _enter(self, journal: Journal) -> None:
         request = self._turn.request

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from raven_kernel import tr
+
 MAX_NAMED = 20
 
 
@@ -32,39 +34,63 @@ class Report:
 
     def text(self) -> str:
         if not self.turn:
-            return "Nothing to undo: no turn on record changed files in this workspace."
+            return tr("Nothing to undo: no turn on record changed files in this workspace.")
         words = f" ({self.turn['text']!r})" if self.turn["text"] else ""
-        when = self.turn["time"][:16].replace("T", " ")
-        lines = [f"{'Dry run' if self.dry_run else 'Undo'} for the turn of {when}{words}."]
-        if self.passed_over:
-            turns = f"{self.passed_over:,} later turn{'s' * (self.passed_over > 1)}"
-            lines.append(f"Passed over {turns} in which no change was seen.")
+        turn = self.turn["time"][:16].replace("T", " ") + words
+        lines = [
+            tr("Dry run for the turn of {turn}.", turn=turn)
+            if self.dry_run
+            else tr("Undo for the turn of {turn}.", turn=turn)
+        ]
+        if self.passed_over == 1:
+            lines.append(tr("Passed over 1 later turn in which no change was seen."))
+        elif self.passed_over:
+            text = tr(
+                "Passed over {count:,} later turns in which no change was seen.",
+                count=self.passed_over,
+            )
+            lines.append(text)
         lines += self.outcome()
         if self.kept_in:
-            lines.append(f"What was replaced or could not be put back is kept in {self.kept_in}")
+            text = tr(
+                "What was replaced or could not be put back is kept in {folder}",
+                folder=self.kept_in,
+            )
+            lines.append(text)
         return "\n".join(lines)
 
     def outcome(self) -> list[str]:
+        """The model is told too, so each line that has words of ours comes whole from `tr`."""
         lists = {
-            "Would put back" if self.dry_run else "Put back": self.restored,
-            "Would remove" if self.dry_run else "Removed": self.removed,
-            "Left alone": [f"{path} ({reason})" for path, reason in self.left.items()],
-            "Changed, but not covered (ignored, too large or secret)": self.not_covered,
-            "Not covered, if a command changed anything in them": self.unwatched,
+            tr("Would put back:") if self.dry_run else tr("Put back:"): self.restored,
+            tr("Would remove:") if self.dry_run else tr("Removed:"): self.removed,
+            tr("Left alone:"): list(self.left),
+            tr("Changed, but not covered (ignored, too large or secret):"): self.not_covered,
+            tr("Not covered, if a command changed anything in them:"): self.unwatched,
         }
         lines = []
         for title, paths in lists.items():
             if paths:
-                lines += [f"{title}:", *(f"- {path}" for path in paths[:MAX_NAMED])]
+                lines += [title, *map(self._item, paths[:MAX_NAMED])]
             if len(paths) > MAX_NAMED:
-                lines.append(f"- and {len(paths) - MAX_NAMED:,} more")
+                lines.append(tr("- and {count:,} more", count=len(paths) - MAX_NAMED))
         if self.gap:
-            lines.append(f"Not all of the turn's changes were covered: {self.gap}.")
+            lines.append(tr("Not all of the turn's changes were covered: {why}.", why=self.gap))
         if self.unseen:
-            lines.append(
+            text = tr(
                 "Nothing to put back: this turn's commands changed no file that is covered, "
                 "but may have changed others. The next undo goes further back."
             )
+            lines.append(text)
         if self.overlapped:
-            lines.append("Another turn ran commands at the same time; their changes may be mixed.")
-        return lines or ["Its files are already as they were."]
+            lines.append(
+                tr("Another turn ran commands at the same time; their changes may be mixed.")
+            )
+        return lines or [tr("Its files are already as they were.")]
+
+    def _item(self, path: str) -> str:
+        return (
+            tr("- {path} ({why})", path=path, why=self.left[path])
+            if path in self.left
+            else f"- {path}"
+        )

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
 
-from raven_kernel import make_private_folder, open_private
+from raven_kernel import english, make_private_folder, open_private, phrase, tr
 from raven_undo import blame, notes, sole_copies
 from raven_undo.journal import Journal, UndoError
 from raven_undo.report import Report
@@ -28,7 +28,8 @@ from raven_undo.tree import (
     printable,
 )
 
-CHANGED_SINCE = "it was changed after the turn"
+NAME_TAKEN = phrase("another file has its name")
+CHANGED_SINCE = phrase("it was changed after the turn")
 
 
 def undo_last_turn(
@@ -40,7 +41,7 @@ def undo_last_turn(
         return report
     with closing(journal), journal.transaction():
         if blame.settle_the_dead(journal):
-            raise UndoError("A turn is still at work in this workspace. Stop it or let it end.")
+            raise UndoError(tr("A turn is still at work in this workspace. Stop it or let it end."))
         root, unwatched = os.fsencode(workspace), journal.unwatched()
         # Raven's home is among the secret places, and changes in every turn.
         folders = [Traces(root, path) for path in unwatched if not journal.scope().hides(path)]
@@ -66,7 +67,7 @@ def undo_last_turn(
             journal.sql("DELETE FROM turns WHERE time >= ?", (time,))
             opening = f"The user undid the file changes of an earlier turn ({text!r})."
             for each in filter(None, {session, asker}):
-                notes.leave(home, each, "\n".join([opening, *report.outcome()]))
+                notes.leave(home, each, "\n".join([opening, *map(english, report.outcome())]))
     return report
 
 
@@ -107,9 +108,9 @@ class Restorer:
         if now == old:
             return False
         if new == UNKNOWN:
-            self.left[change] = "Raven did not see how the turn left it"
+            self.left[change] = tr("Raven did not see how the turn left it")
         elif (self.tree.look(path, copy=False)[0] if uncopied else now) != new:
-            self.left[change] = CHANGED_SINCE
+            self.left[change] = tr(CHANGED_SINCE)
         elif path in self.spared:
             self.left[change] = self.spared[path]
         return change not in self.left
@@ -123,9 +124,10 @@ class Restorer:
                     step(change, folder, name)
             except OSError as error:
                 if error.errno not in NO_WAY:
-                    self.left[change] = (error.strerror or str(error)).lower()
+                    why = (error.strerror or str(error)).lower()
+                    self.left[change] = tr(NAME_TAKEN) if why == NAME_TAKEN else why
                 elif step == self._make and change.old:  # until then, its folder may be to come
-                    self.left[change] = "its folder is gone, or is now a link"
+                    self.left[change] = tr("its folder is gone, or is now a link")
 
     def _unlock(self, change: Change, folder: int, name: bytes) -> None:
         """The turn may have made a folder read-only."""
@@ -148,7 +150,7 @@ class Restorer:
         if kind(old) not in ("file", "link"):
             return
         if change.new == ABSENT and os.access(name, os.F_OK, dir_fd=folder):
-            raise OSError(errno.EEXIST, "another file has its name")
+            raise OSError(errno.EEXIST, NAME_TAKEN)
         temporary = f".raven-{os.urandom(8).hex()}.tmp"
         try:
             if kind(old) == "link":

@@ -7,6 +7,7 @@ from array import array
 from itertools import islice
 from typing import NamedTuple
 
+from raven_kernel import tr
 from raven_undo.ignores import Ignores
 from raven_undo.journal import Journal
 from raven_undo.lookout import Identity, Lookout
@@ -86,7 +87,9 @@ class Scan:
             if copy and suspect.status and suspect.status.st_size <= self.scope.max_file_bytes:
                 weight += suspect.status.st_size
             if weight > self.scope.max_bytes:
-                raise TooLarge(f"more than {self.scope.max_bytes / 1e6:,g} MB to copy")
+                raise TooLarge(
+                    tr("more than {most:,g} MB to copy", most=self.scope.max_bytes / 1000000.0)
+                )
         for suspect, copy in zip(self.suspects, copies, strict=True):
             self._update(suspect, copy=copy)
 
@@ -234,14 +237,14 @@ class Scan:
     def _count(self, files: int) -> None:
         self.files += files
         if self.files > self.scope.max_files:
-            raise TooLarge(f"more than {self.scope.max_files:,} files")
+            raise TooLarge(tr("more than {most:,} files", most=self.scope.max_files))
         if self.files >= self.next_look_at_clock:
             self.next_look_at_clock = self.files + FILES_PER_LOOK_AT_CLOCK
             self._heed_time()
 
     def _heed_time(self) -> None:
         if time.monotonic() > self.deadline:
-            raise TooLarge(f"more than can be read in {MAX_SECONDS} s")
+            raise TooLarge(tr("more than can be read in {seconds} s", seconds=MAX_SECONDS))
 
 
 def _is_linked(status: os.stat_result) -> bool:

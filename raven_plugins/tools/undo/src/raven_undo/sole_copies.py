@@ -2,6 +2,7 @@
 
 import os
 
+from raven_kernel import tr
 from raven_undo.traces import Span, Traces
 from raven_undo.tree import DIGEST_LENGTH, Change, ancestors, is_covered, join, kind
 
@@ -21,13 +22,21 @@ def find(root: bytes, changes: list[Change], folders: list[Traces], span: Span) 
     folders = [each for each in folders if not each.is_repository]
     if gone := [each.name for each in uncovered if kind(each.new) != kind(each.old)]:
         paths = moved + new
-        reason = f"it may be the only copy of {gone[0]}, which is gone and was not covered"
+        reason = tr(
+            "it may be the only copy of {name}, which is gone and was not covered", name=gone[0]
+        )
     elif new and (source := next((each.name for each in folders if each.lost_a_name(span)), None)):
         paths = moved + new
-        reason = f"it may be the only copy of a file gone from {source}, which is not covered"
+        reason = tr(
+            "it may be the only copy of a file gone from {source}, which is not covered",
+            source=source,
+        )
     elif moved and (source := _source(uncovered, folders, span)):
         paths = moved
-        reason = f"it may be the only copy of a file moved from {source}, which is not covered"
+        reason = tr(
+            "it may be the only copy of a file moved from {source}, which is not covered",
+            source=source,
+        )
     else:
         return {}
     holders = {folder for path in paths for folder in ancestors(path)}
