@@ -6,7 +6,7 @@ from urllib.parse import urljoin
 
 import httpx2
 
-from raven_kernel import Image, RavenError, ToolError, ToolResult, Turn, in_thread
+from raven_kernel import Image, RavenError, ToolError, ToolResult, Turn, english, in_thread
 from raven_web.addresses import Address
 from raven_web.guard import GUARD, hop_refusal
 from raven_web.http import HEADERS, build, read_body, within
@@ -36,7 +36,7 @@ async def fetch(url: str, offset: int, settings: Settings, turn: Turn) -> ToolRe
     try:
         content = await in_thread(read, body, kind, response.charset_encoding, str(hops[-1]))
     except RavenError as error:  # a library's reason may quote the file
-        raise ToolError(untrusted(str(error), turn)) from None
+        raise ToolError(untrusted(english(error), turn)) from None
     source = f"Redirected to {hops[-1]}\n\n" if len(hops) > 1 else ""
     if isinstance(content, Image):
         return ToolResult(untrusted(f"{source}The image is attached.", turn), (content,))

@@ -7,7 +7,7 @@ from urllib.parse import urljoin
 
 import webencodings  # type: ignore[import-untyped]
 
-from raven_kernel import Image, RavenError
+from raven_kernel import Image, ToolError
 from raven_media import is_image, is_pdf, load_image, pdf_text
 
 MAX_HTML_CHARACTERS = 8_000_000
@@ -29,7 +29,7 @@ def read(body: bytes, kind: str, charset: str | None, url: str) -> str | Image:
         charset = found[1].decode().lower().replace("utf-16", "utf-8")
     text: str = webencodings.decode(body, webencodings.lookup(charset or "") or "utf-8")[0]
     if "\0" in text[:8000] and not is_html:
-        raise RavenError(f"It is not text, a PDF or an image, but {kind[:80] or 'binary data'}.")
+        raise ToolError(f"It is not text, a PDF or an image, but {kind[:80] or 'binary data'}.")
     if is_html:
         return _page(text, url) or "The page has no text. It may need JavaScript."
     return text or "The answer is empty."
@@ -37,7 +37,7 @@ def read(body: bytes, kind: str, charset: str | None, url: str) -> str | Image:
 
 def _page(html: str, url: str) -> str:
     if len(html) > MAX_HTML_CHARACTERS:
-        raise RavenError(f"The page is over {MAX_HTML_CHARACTERS:,} characters of HTML.")
+        raise ToolError(f"The page is over {MAX_HTML_CHARACTERS:,} characters of HTML.")
     # urllib3 says this when trafilatura is imported. Neither connects anywhere for us.
     warnings.filterwarnings("ignore", "SOCKS support in urllib3")
     import trafilatura

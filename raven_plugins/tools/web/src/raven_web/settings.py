@@ -4,6 +4,8 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field, SecretStr, field_validator, model_validator
 
+from raven_kernel import tr
+
 
 class Settings(BaseModel):
     own_hosts: list[str] = []
@@ -23,7 +25,7 @@ class Settings(BaseModel):
                     ip_network(entry, strict=False)
                 except ValueError:
                     raise ValueError(
-                        "write each like nas.lan, *.corp.example, localhost:3000 or 10.1.0.0/16"
+                        tr("write each like nas.lan, *.corp.example, localhost:3000 or 10.1.0.0/16")
                     ) from None
         return entries
 
@@ -31,13 +33,13 @@ class Settings(BaseModel):
     def _can_search(self) -> Self:
         key = self.search_key.get_secret_value().strip()
         if not self.search and (key or self.search_url):
-            raise ValueError('also set search to "searxng", "brave" or "tavily"')
+            raise ValueError(tr('also set search to "searxng", "brave" or "tavily"'))
         if (self.search == "searxng" or self.search_url) and not re.match(
             r"https?://.", self.search_url
         ):
-            raise ValueError("set search_url to an address such as http://127.0.0.1:8888")
+            raise ValueError(tr("set search_url to an address such as http://127.0.0.1:8888"))
         if self.search in ("brave", "tavily") and not key:
-            raise ValueError(f"set search_key to your key for {self.search}")
+            raise ValueError(tr("set search_key to your key for {engine}", engine=self.search))
         if not (key.isascii() and key.isprintable()):
-            raise ValueError("search_key holds a character that no key has; copy it again")
+            raise ValueError(tr("search_key holds a character that no key has; copy it again"))
         return self

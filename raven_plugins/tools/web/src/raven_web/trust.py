@@ -3,7 +3,7 @@
 import re
 from hashlib import sha256
 
-from raven_kernel import Ask, ToolError, Turn, shorten, well_formed
+from raven_kernel import Ask, ToolError, Turn, shorten, tr, well_formed
 from raven_web.addresses import Address
 
 MARK = "<untrusted-"
@@ -54,7 +54,10 @@ def ask_if_unsupplied(url: str, turn: Turn) -> Ask | None:
     if not turn.untrusted or address in ledger.supplied:
         return None
     return Ask(
-        "The conversation holds untrusted text, and neither you nor a result gave this address, "
-        f"which could carry data out to {address.host}.",
+        tr(
+            "The conversation holds untrusted text, and neither you nor a result gave this "
+            "address, which could carry data out to {host}.",
+            host=address.host,
+        ),
         scope=f"url:{address.host}",
     )
