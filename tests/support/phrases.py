@@ -16,6 +16,8 @@ MARKERS = {"tr", "phrase"}
 SPEAKERS = {
     *("Ask", "ConfigError", "Finding", "Notice", "Question", "RavenError", "SlashCommand"),
     *("BadParameter", "UsageError", "confirm", "echo", "fail", "prompt", "remark", "secho"),
+    *("Answerless", "ModelError", "Overrun", "Stalled", "TooLarge", "Unavailable", "UndoError"),
+    *("Progress", "_report", "_unconvertible", "_warn", "agrees", "print", "report", "say"),
 }
 
 
@@ -45,8 +47,10 @@ def phrases(package):
 
 
 def clicks_phrases():
-    calls = (node for _, node in nodes(Path(click.__file__).parent) if called(node) == "_")
-    return {node.args[0].value for node in calls if isinstance(node.args[0], ast.Constant)}
+    found = (node for _, node in nodes(Path(click.__file__).parent))
+    texts = (text for node in found if called(node) in ("_", "ngettext") for text in node.args)
+    # click translates "required" from a variable.
+    return {text.value for text in texts if isinstance(text, ast.Constant)} | {"required"}
 
 
 def unmarked(package):
