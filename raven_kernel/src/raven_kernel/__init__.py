@@ -24,16 +24,21 @@ from raven_kernel.errors import (
     suggest,
 )
 from raven_kernel.events import (
+    ApprovalSettled,
     Event,
     MessageAdded,
+    ModelCalled,
+    ModelFailed,
     ModelFinished,
     ModelStarted,
     Notice,
     ReasoningDelta,
+    RequestJoined,
     SessionDeleted,
     TextDelta,
     ToolFinished,
     ToolProgress,
+    ToolReturned,
     ToolStarted,
     TurnEnded,
     TurnStarted,
@@ -44,24 +49,36 @@ from raven_kernel.hooks import HookResult
 from raven_kernel.hookspecs import hookimpl, hookspec
 from raven_kernel.language import LANGUAGE, english, phrase, tr
 from raven_kernel.log import log_file
-from raven_kernel.messages import File, Image, Json, Message, ToolCall, ToolResult, Usage
-from raven_kernel.plugins import Plugin, installed
+from raven_kernel.messages import (
+    CallStatus,
+    File,
+    Image,
+    Json,
+    Message,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
+from raven_kernel.plugins import Plugin, installed, name_of
 from raven_kernel.private import make_private_folder, open_private, write_private
 from raven_kernel.progress import Progress
 from raven_kernel.providers import Emit, ModelRequest, ModelResponse, Provider
 from raven_kernel.services import (
     APPROVER,
-    CHECKUP,
     CLOCK,
     EXECUTOR,
+    REDACTOR,
+    REHEARSAL,
     SESSIONS,
     Approval,
     Approver,
     Clock,
+    Redactor,
     Service,
 )
 from raven_kernel.session import (
     CallStarted,
+    MemoryStore,
     Record,
     RolledBack,
     Session,
@@ -74,30 +91,34 @@ from raven_kernel.slash import SlashCommand
 from raven_kernel.text import estimate_tokens, shorten, visible, well_formed
 from raven_kernel.threads import in_thread
 from raven_kernel.tools import Tool, tool
-from raven_kernel.turns import Actor, Busy, Mode, Origin, Reply, Rights, Turn, TurnRequest
+from raven_kernel.turns import Actor, Busy, Control, Mode, Origin, Reply, Rights, Turn, TurnRequest
 from raven_kernel.validation import Fault, read_table
 
 __all__ = [
     "APPROVER",
-    "CHECKUP",
     "CLOCK",
     "EXECUTOR",
     "KERNEL_API",
     "LANGUAGE",
+    "REDACTOR",
+    "REHEARSAL",
     "SESSIONS",
     "VARIABLES",
     "Access",
     "Actor",
     "Approval",
+    "ApprovalSettled",
     "Approver",
     "Ask",
     "Busy",
     "CallStarted",
+    "CallStatus",
     "Channel",
     "Clock",
     "Command",
     "Config",
     "ConfigError",
+    "Control",
     "Decision",
     "Deny",
     "Emit",
@@ -112,11 +133,14 @@ __all__ = [
     "Incoming",
     "Json",
     "Level",
+    "MemoryStore",
     "Message",
     "MessageAdded",
     "Mode",
     "Model",
+    "ModelCalled",
     "ModelError",
+    "ModelFailed",
     "ModelFinished",
     "ModelRequest",
     "ModelResponse",
@@ -132,7 +156,9 @@ __all__ = [
     "RavenError",
     "ReasoningDelta",
     "Record",
+    "Redactor",
     "Reply",
+    "RequestJoined",
     "Rights",
     "RolledBack",
     "Service",
@@ -149,6 +175,7 @@ __all__ = [
     "ToolFinished",
     "ToolProgress",
     "ToolResult",
+    "ToolReturned",
     "ToolStarted",
     "Turn",
     "TurnEnded",
@@ -169,6 +196,7 @@ __all__ = [
     "key_destination",
     "log_file",
     "make_private_folder",
+    "name_of",
     "open_private",
     "parse_call",
     "phrase",

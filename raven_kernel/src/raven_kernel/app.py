@@ -58,7 +58,7 @@ class Raven:
     model      `PROVIDER/MODEL`, or a provider object
     settings   dotted keys that outrank the environment and the file
     services   objects that outrank the plugins' own, such as an approver
-    listener   called with every event and its turn, from start-up on
+    listener   called with each event that is not internal and its turn, from start-up on
     """
 
     def __init__(
@@ -197,16 +197,16 @@ class Raven:
     async def emit(self, event: Event, turn: Turn | None = None) -> None:
         if self._holds_stream and isinstance(event, TextDelta | ReasoningDelta):
             return
-        for listener in self.listeners:
+        for listener in () if event.internal else self.listeners:
             listener(event, turn)
-        if turn:
+        if turn and not event.internal:
             await self.delivery.show(event, turn)
         await self.hooks.collect("on_event", event=event, turn=turn, raven=self)
 
     async def report(self, plugin: str, what: str, error: BaseException, turn: Turn | None) -> None:
         """Log a plugin's fault and tell the person. A fault in the telling is only logged."""
         text = tr("Plugin {plugin}: {what}: {why}", plugin=plugin, what=what, why=explain(error))
-        log_warning(self.home, english(text), error, plugin=plugin)
+        log_warning(self, english(text), error, plugin=plugin)
         if not _reporting.get():
             token = _reporting.set(True)
             try:
@@ -227,7 +227,7 @@ class Raven:
             reply = await self.hooks.first("dispatch_turn", Reply, request=request, raven=self)
             return reply or await self.spine.dispatch(request)
         except Exception as error:
-            log_warning(self.home, "A turn could not be dispatched", error, turn=request.id)
+            log_warning(self, "A turn could not be dispatched", error, turn=request.id)
             return Turn(self, request).reply("", "failed", explain(error), "internal")
 
     async def _run_turn(self, request: TurnRequest, control: Control) -> Reply:

@@ -4,16 +4,22 @@ import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, Literal
 
+from raven_kernel.errors import ErrorKind
 from raven_kernel.messages import Message, ToolCall, ToolResult, Usage
 
 if TYPE_CHECKING:
+    from raven_kernel.decisions import Ask
+    from raven_kernel.providers import ModelRequest, ModelResponse
+    from raven_kernel.services import Approval
+    from raven_kernel.tools import Tool
     from raven_kernel.turns import Reply, TurnRequest
 
 
 class Event:
-    """`type` is the class's name in snake case."""
+    """`type` is the class's name in snake case. Only hooks see an `internal` event."""
 
     type: ClassVar[str]
+    internal: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         cls.type = re.sub(r"\B(?=[A-Z])", "_", cls.__name__).lower()
@@ -22,6 +28,13 @@ class Event:
 @dataclass(frozen=True)
 class TurnStarted(Event):
     """A turn has left its queue."""
+
+    request: "TurnRequest"
+
+
+@dataclass(frozen=True)
+class RequestJoined(Event):
+    """A message that came during the turn is about to be taken in."""
 
     request: "TurnRequest"
 
@@ -56,6 +69,28 @@ class ModelFinished(Event):
 
 
 @dataclass(frozen=True)
+class ModelFailed(Event):
+    """An attempt has failed. Another may follow."""
+
+    model: str
+    purpose: str
+    kind: ErrorKind
+    message: str
+    retry_after: float | None
+    window: int | None
+
+
+@dataclass(frozen=True)
+class ModelCalled(Event):
+    """Internal. A call is over, with all its attempts; `response` is `None` if it got none."""
+
+    internal = True
+    request: "ModelRequest"
+    response: "ModelResponse | None"
+    seconds: float
+
+
+@dataclass(frozen=True)
 class MessageAdded(Event):
     """A message has been stored."""
 
@@ -70,12 +105,32 @@ class ToolStarted(Event):
 
 
 @dataclass(frozen=True)
+class ApprovalSettled(Event):
+    """A call's asks have had their answer; `approval` is `None` if nobody was there."""
+
+    call_id: str
+    asks: "tuple[Ask, ...]"
+    approval: "Approval | None"
+    seconds: float
+
+
+@dataclass(frozen=True)
 class ToolProgress(Event):
     """A running tool says how far it has got."""
 
     call_id: str
     text: str
     fraction: float | None = None
+
+
+@dataclass(frozen=True)
+class ToolReturned(Event):
+    """Internal. A call's result before any hook has changed it, or masked a secret in it."""
+
+    internal = True
+    call: ToolCall
+    tool: "Tool | None"
+    result: ToolResult
 
 
 @dataclass(frozen=True)

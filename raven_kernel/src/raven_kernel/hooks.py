@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -50,12 +51,14 @@ class Implementation:
 
 @dataclass(frozen=True)
 class HookResult:
-    """What one plugin's hook was offered in a turn, and what it returned."""
+    """What one plugin's hook was offered, and what it returned or raised."""
 
     hook: str
     plugin: str
     arguments: Mapping[str, Any]
     result: Any
+    error: Exception | None
+    seconds: float
 
 
 class Hooks:
@@ -112,12 +115,16 @@ class Hooks:
             self._chains.clear()
 
     def chain(self, hook: str) -> list[Implementation]:
-        """`tryfirst`, then the configured order, then `trylast`."""
+        """`tryfirst`, the others, `trylast`; in each, a plugin that `leads`, then as configured."""
         if hook not in self._chains:
             order = list(self._plugins)
             found = sorted(
                 getattr(self._manager.hook, hook).get_hookimpls(),
-                key=lambda each: (each.trylast - each.tryfirst, order.index(each.plugin_name)),
+                key=lambda each: (
+                    each.trylast - each.tryfirst,
+                    not self._plugins[each.plugin_name].flag("leads"),
+                    order.index(each.plugin_name),
+                ),
             )
             self._chains[hook] = [
                 Implementation(
@@ -247,11 +254,18 @@ class Hooks:
         await self._report(each.plugin.name, tr("{hook} was skipped", hook=each.hook), error, turn)
 
     async def _call(self, each: Implementation, arguments: Mapping[str, Any], expected: Any) -> Any:
-        result = await self._limited(invoke(each.function, **each.pick(arguments)))
+        result, failure, began = None, None, time.perf_counter()
+        try:
+            result = await self._limited(invoke(each.function, **each.pick(arguments)))
+        except Exception as error:
+            failure = error
+        for watcher in self.watchers:
+            seconds = time.perf_counter() - began
+            watcher(HookResult(each.hook, each.plugin.name, arguments, result, failure, seconds))
+        if failure:
+            raise failure
         if result is not None and not isinstance(result, expected):
             raise RavenError(tr("it cannot return a {kind}", kind=type(result).__name__))
-        for watcher in self.watchers:
-            watcher(HookResult(each.hook, each.plugin.name, dict(arguments), result))
         return result
 
     async def _limited(self, work: Awaitable[T]) -> T:

@@ -41,8 +41,17 @@ class Host:
         self._without = [*without, *(set(profile.without) - set(self._extra[len(named) :]))]
         self._only = profile.only if only is None else only
         self._load_errors: dict[Plugin, BaseException] = {}
+        self._failures: dict[Plugin, BaseException] = {}
 
     async def start(self, stack: AsyncExitStack) -> None:
+        try:
+            await self._start_all(stack)
+        finally:
+            # Not before: the log's redactor is a plugin too.
+            for plugin, error in self._failures.items():
+                await self._raven.report(plugin.name, tr("failed to start"), error, None)
+
+    async def _start_all(self, stack: AsyncExitStack) -> None:
         config, hooks = self._raven.config, self._raven.hooks
         chosen = select(
             self.plugins,
@@ -56,7 +65,7 @@ class Host:
         chosen = await self._leave_out(chosen)
         for plugin in chosen:
             if plugin in self._load_errors:
-                await self._fail(plugin, self._load_errors[plugin])
+                self._fail(plugin, self._load_errors[plugin])
             else:
                 self._configure(plugin)
         for plugin in chosen:
@@ -69,7 +78,7 @@ class Host:
                     )
                     await self._raven.emit(Notice(text, plugin=plugin.name))
             except Exception as error:
-                await self._fail(plugin, error)
+                self._fail(plugin, error)
 
         providers = choose_providers(chosen, config, self._raven.safe_mode)
         # A failed provider is not replaced: its users would get what nobody chose.
@@ -88,7 +97,7 @@ class Host:
                 Notice(tr("Safe mode leaves out: {names}.", names=names), "info")
             )
         for plugin in (plugin for plugin in left_out if plugin.required):
-            await self._fail(plugin, RavenError(tr("It is required, and safe mode leaves it out.")))
+            self._fail(plugin, RavenError(tr("It is required, and safe mode leaves it out.")))
         return [plugin for plugin in chosen if not plugin.left_out]
 
     def _load(self, plugin: Plugin) -> None:
@@ -142,7 +151,7 @@ class Host:
         except ConfigError:
             raise
         except Exception as error:
-            await self._fail(plugin, error)
+            self._fail(plugin, error)
 
     async def _add_services(
         self, plugin: Plugin, providers: Providers, own: AsyncExitStack
@@ -184,10 +193,10 @@ class Host:
                     tr("It needs the plugin {name}, which is {state}.", name=need, state=state)
                 )
 
-    async def _fail(self, plugin: Plugin, error: BaseException) -> None:
+    def _fail(self, plugin: Plugin, error: BaseException) -> None:
         plugin.state, plugin.error = "failed", explain(error)
         self._raven.hooks.remove(plugin)
-        await self._raven.report(plugin.name, tr("failed to start"), error, None)
+        self._failures[plugin] = error
 
 
 def _import(plugin: Plugin) -> object:

@@ -1,10 +1,15 @@
 """The log of what went wrong, as JSON lines. Tracebacks go here, and not to people."""
 
+from collections.abc import Mapping, MutableMapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from raven_kernel.private import open_private
+from raven_kernel.services import REDACTOR
+
+if TYPE_CHECKING:
+    from raven_kernel.app import Raven
 
 MAX_BYTES = 5_000_000
 
@@ -13,14 +18,19 @@ def log_file(home: Path) -> Path:
     return home / "logs" / "raven.log"
 
 
-def log_warning(home: Path, text: str, error: BaseException | None, **fields: object) -> None:
+def log_warning(raven: "Raven", text: str, error: BaseException | None, **fields: object) -> None:
     # Imported here: it takes a tenth of a start, and most runs have nothing to log.
     import structlog
 
-    path = log_file(home)
+    def redact(_: object, level: str, entry: MutableMapping[str, Any]) -> Mapping[str, Any]:
+        redactor = raven.find(REDACTOR)
+        return {key: redactor.mask(str(each)) for key, each in entry.items()} if redactor else entry
+
+    path = log_file(raven.home)
     processors: list[structlog.typing.Processor] = [
         structlog.processors.TimeStamper(fmt="iso"),
         structlog.processors.format_exc_info,
+        redact,
         structlog.processors.JSONRenderer(),
     ]
     file: Any

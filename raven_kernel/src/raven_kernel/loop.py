@@ -8,7 +8,7 @@ from itertools import groupby
 
 from raven_kernel.decisions import Decision
 from raven_kernel.errors import RavenError
-from raven_kernel.events import MessageAdded
+from raven_kernel.events import MessageAdded, RequestJoined
 from raven_kernel.language import phrase, tr
 from raven_kernel.messages import CallStatus, Message, ToolCall
 from raven_kernel.providers import ModelRequest, ModelResponse
@@ -86,6 +86,7 @@ class Loop:
         turn = self.turn
         turn.heed_stop()
         while injected := turn.control.take_injection():
+            await turn.emit(RequestJoined(injected.request))
             if (answer := await self._admit(injected.request)) is not None:
                 injected.settle(await turn.raven.deliver(turn.reply(answer), turn))
 

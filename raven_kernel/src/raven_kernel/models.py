@@ -1,13 +1,14 @@
 """Calls models: choice of provider, window, retries and fallback, once for all providers."""
 
 import random
+import time
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from raven_kernel.advice import headline, report
 from raven_kernel.errors import ConfigError, ModelError, suggest
-from raven_kernel.events import Event, ModelFinished, ModelStarted, Notice
+from raven_kernel.events import Event, ModelCalled, ModelFailed, ModelFinished, ModelStarted, Notice
 from raven_kernel.language import phrase, tr
 from raven_kernel.providers import ModelRequest, ModelResponse, Provider
 from raven_kernel.settings import Model
@@ -76,11 +77,14 @@ class Models:
 
     async def ask(self, request: ModelRequest, turn: Turn) -> ModelResponse:
         """The way to a model for the loop and for plugins: hooks see it, and the turn is billed."""
-        hooks = self._raven.hooks
-        response = await hooks.first("call_model", ModelResponse, request=request, turn=turn)
-        response = response or await self.call(request, turn)
-        turn.usage += response.usage
-        return response
+        hooks, response, began = self._raven.hooks, None, time.perf_counter()
+        try:
+            response = await hooks.first("call_model", ModelResponse, request=request, turn=turn)
+            response = response or await self.call(request, turn)
+            turn.usage += response.usage
+            return response
+        finally:
+            await turn.emit(ModelCalled(request, response, time.perf_counter() - began))
 
     async def call(self, request: ModelRequest, turn: Turn) -> ModelResponse:
         """Ask the request's model, then each fallback. One that has just failed is asked last."""
@@ -135,6 +139,8 @@ class Models:
                 await emit(ModelStarted(model.model))
                 response = await self.provider(model).complete(fitted, emit)
             except ModelError as error:
+                facts = error.kind, str(error), error.retry_after, error.window
+                await turn.emit(ModelFailed(model.model, request.purpose, *facts))
                 if error.kind in TRANSIENT:
                     await self._wait(model, error, retries, turn)
                     retries += 1

@@ -1,12 +1,13 @@
 """The tools, and the one way that a call takes: validate, gates, approval, run, bound."""
 
 import asyncio
+import time
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from raven_kernel.decisions import Ask, Deny
 from raven_kernel.errors import RavenError, ToolError, explain
-from raven_kernel.events import ToolFinished, ToolStarted
+from raven_kernel.events import ApprovalSettled, ToolFinished, ToolReturned, ToolStarted
 from raven_kernel.language import english, tr
 from raven_kernel.log import log_warning
 from raven_kernel.messages import ToolCall, ToolResult
@@ -64,6 +65,7 @@ class Registry:
         try:
             await turn.emit(ToolStarted(call))
             outcome = await self._attempt(call, toolset, turn)
+            await turn.emit(ToolReturned(call, toolset.get(call.name), outcome))
             outcome = await self._raven.hooks.pipe(
                 "after_tool_call", "result", outcome, call=call, turn=turn
             )
@@ -106,7 +108,7 @@ class Registry:
                 turn.time_limits.discard(limit)
         except Exception as error:
             if not isinstance(error, RavenError):
-                log_warning(self._raven.home, "A tool raised", error, tool=call.name)
+                log_warning(self._raven, "A tool raised", error, tool=call.name)
             return ToolResult(f"Error: {english(explain(error))}", status="error")
 
     async def verdicts(self, call: ToolCall, tool: Tool, turn: Turn) -> Deny | list[Ask]:
@@ -133,11 +135,14 @@ class Registry:
             return english(asks.reason) or "a guard refused it."
         if not asks or turn.request.rights.mode == "full":
             return None
-        approval = None
+        approval, began = None, time.perf_counter()
         if approver := self._raven.find(APPROVER):
             # One at a time, so that an answer to one call can settle the next.
             async with turn.approving:
                 approval = await invoke(approver.approve, call, asks, turn)
+        await turn.emit(
+            ApprovalSettled(call.id, tuple(asks), approval, time.perf_counter() - began)
+        )
         if approval is None:
             turn.unattended = True
             reasons = " ".join(english(ask.reason) for ask in asks)

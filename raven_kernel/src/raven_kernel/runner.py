@@ -63,7 +63,7 @@ async def _settle(work: Awaitable[Reply], turn: Turn) -> Reply:
     except Exception as error:
         cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
         if not isinstance(cause, RavenError):
-            log_warning(turn.raven.home, "A turn failed", error, turn=turn.request.id)
+            log_warning(turn.raven, "A turn failed", error, turn=turn.request.id)
         kind = "config" if isinstance(cause, ConfigError) else "internal"
         return turn.reply(
             "", "failed", explain(cause), cause.kind if isinstance(cause, ModelError) else kind

@@ -43,9 +43,15 @@ class Approver(Protocol):
         """The decision about the call, or `None` if nobody is there."""
 
 
+class Redactor(Protocol):
+    def mask(self, text: str) -> str:
+        """The text without the secrets that this machine holds."""
+
+
 APPROVER = Service[Approver]("approver")
-CHECKUP = Service[bool]("checkup")
-"""Present while `raven doctor` runs, when a plugin's start should reach and launch nothing."""
 CLOCK = Service[Clock]("clock")
 EXECUTOR = Service[Executor]("executor")
+REDACTOR = Service[Redactor]("redactor")
+REHEARSAL = Service[bool]("rehearsal")
+"""Present in a check-up or a replay, when a plugin should reach and launch nothing."""
 SESSIONS = Service[SessionStore]("sessions")

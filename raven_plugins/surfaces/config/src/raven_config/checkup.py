@@ -17,8 +17,8 @@ from raven_config.layers import PROVIDERS_ONLY, Layers, bare_raven
 from raven_config.masking import masked_text
 from raven_config.proving import ALONE, prove
 from raven_kernel import (
-    CHECKUP,
     EXECUTOR,
+    REHEARSAL,
     ConfigError,
     Event,
     Finding,
@@ -135,7 +135,7 @@ class _Visit:
         self._options, self._probe = options, probe
         self._notices: list[Notice] = []
         self._models: list[Model] = []
-        added: Json = {"services": {CHECKUP: True}, "listener": self._listen}
+        added: Json = {"services": {REHEARSAL: True}, "listener": self._listen}
         if probe:
             added["settings"] = options["settings"] | {"limits.hook_seconds": PROBE_SECONDS}
         if sound is None:

@@ -8,9 +8,9 @@ from typing import Any
 
 from raven_config.editing import settings_path
 from raven_config.keys import Key
-from raven_kernel import CHECKUP, VARIABLES, Config, ConfigError, Json, Raven, default_home
+from raven_kernel import REHEARSAL, VARIABLES, Config, ConfigError, Json, Raven, default_home
 
-PROVIDERS_ONLY: Json = {"only": (), "services": {CHECKUP: True}}
+PROVIDERS_ONLY: Json = {"only": (), "services": {REHEARSAL: True}}
 
 
 class Layers(Config):

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from raven_kernel import CHECKUP, Finding, Raven, hookimpl
+from raven_kernel import REHEARSAL, Finding, Raven, hookimpl
 
 off_in_safe_mode = True
 
@@ -26,7 +26,7 @@ def full_settings() -> type[BaseModel]:
 @hookimpl
 async def register_tools(raven: Raven, settings: Settings) -> AsyncIterator[None]:
     """Lists change, so each server adds and removes its own tools."""
-    if not settings.servers or raven.find(CHECKUP):
+    if not settings.servers or raven.find(REHEARSAL):
         yield
         return
     from raven_mcp.server import running

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field, SecretStr
 
 from raven_kernel import (
+    REDACTOR,
     Deny,
     ModelRequest,
     Raven,
@@ -21,7 +22,7 @@ from raven_secrets.vault import Vault
 __all__ = ["SECRETS", "Vault"]
 
 SECRETS = Service[Vault]("secrets")
-provides_default = [SECRETS]
+provides_default = [SECRETS, REDACTOR]
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
@@ -34,7 +35,8 @@ class Settings(BaseModel):
 async def register_services(raven: Raven, settings: Settings) -> dict[object, object]:
     lendable = {name: value.get_secret_value() for name, value in settings.env.items()}
     keys = (model.api_key for model in (raven.settings, *raven.settings.fallbacks))
-    return {SECRETS: Vault(lendable, [key.get_secret_value() for key in keys if key])}
+    vault = Vault(lendable, [key.get_secret_value() for key in keys if key])
+    return {SECRETS: vault, REDACTOR: vault}
 
 
 @hookimpl(tryfirst=True)

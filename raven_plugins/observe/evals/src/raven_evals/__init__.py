@@ -1,0 +1,1 @@
+"""Gates and judges turns, and runs suites of tasks."""

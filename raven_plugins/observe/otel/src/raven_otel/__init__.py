@@ -1,0 +1,1 @@
+"""Exports Raven's traces by OTLP."""

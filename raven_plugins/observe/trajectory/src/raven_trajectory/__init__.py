@@ -1,0 +1,1 @@
+"""Saves, replays and shares runs, and keeps them as regression tests."""
