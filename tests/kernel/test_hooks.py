@@ -309,9 +309,10 @@ async def test_a_watcher_sees_a_turn_in_order(make_raven):
     model = ScriptedModel(call("echo", text="a"), say("done"))
     async with make_raven(model, hooks(on_event), toolbox(echo)) as raven:
         await raven.run("x")
-    step = ["model_started", "model_finished", "message_added"]
+    step = ["model_started", "model_finished", "model_called", "message_added"]
+    tool = ["tool_started", "tool_returned", "tool_finished", "message_added"]
     assert seen == [
-        *["turn_started", "message_added", *step, "tool_started", "tool_finished", "message_added"],
+        *["turn_started", "message_added", *step, *tool],
         *["model_started", "text_delta", *step[1:], "turn_ended"],
     ]
 
