@@ -2,7 +2,9 @@
 
 import click
 
+from raven_trajectory.regression.command import minimize, regression
 from raven_trajectory.replay_command import replay
+from raven_trajectory.report_command import report, report_bug
 
 
 @click.group()
@@ -11,3 +13,7 @@ def trajectory() -> None:
 
 
 trajectory.add_command(replay)
+trajectory.add_command(minimize)
+trajectory.add_command(regression)
+trajectory.add_command(report)
+trajectory.add_command(report_bug)
