@@ -1,12 +1,15 @@
 """The `secrets` plugin: values that a command may borrow by name, and that the model never sees."""
 
+import re
 from dataclasses import replace
-from typing import Annotated
+from importlib import import_module
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import BaseModel, Field, SecretStr
 
 from raven_kernel import (
     REDACTOR,
+    REHEARSAL,
     Deny,
     ModelRequest,
     Raven,
@@ -19,7 +22,12 @@ from raven_kernel import (
 )
 from raven_secrets.vault import Vault
 
-__all__ = ["SECRETS", "Vault"]
+if TYPE_CHECKING:
+    from raven_secrets.redactor import Redactor
+    from raven_secrets.shapes import PRIVATE_KEY
+    from raven_secrets.suspects import suspects_in
+
+__all__ = ["PRIVATE_KEY", "SECRETS", "Redactor", "Vault", "suspects_in"]
 
 SECRETS = Service[Vault]("secrets")
 provides_default = [SECRETS, REDACTOR]
@@ -53,9 +61,27 @@ async def before_model_call(request: ModelRequest, turn: Turn) -> ModelRequest |
 
 @hookimpl
 async def check_tool_call(call: ToolCall, tool: Tool, turn: Turn) -> Deny | None:
-    if not tool.read_only and (mask := turn.raven.service(SECRETS).mask_in(str(call.arguments))):
+    if not tool.read_only and (mask := _mask_in(str(call.arguments), turn)):
         return Deny(
             f"{mask} only stands in for a secret, and writing it would destroy the real one. "
             "Change the text around it with edit_file."
         )
     return None
+
+
+def _mask_in(text: str, turn: Turn) -> str | None:
+    if not turn.raven.find(REHEARSAL):
+        return turn.raven.service(SECRETS).mask_in(text)
+    # In a recording, a real secret reads as a mask too. The model wrote one only if it had met it.
+    results = (each.text for each in turn.session.messages if each.role == "tool")
+    masks: list[str] = re.findall(r"\[secret:[\w.-]+\]", text)
+    seen = "".join(results) if masks else ""
+    return next((mask for mask in masks if mask in seen), None)
+
+
+def __getattr__(name: str) -> object:
+    """A run needs only the vault."""
+    modules = {"PRIVATE_KEY": "shapes", "Redactor": "redactor", "suspects_in": "suspects"}
+    if name not in modules:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"raven_secrets.{modules[name]}"), name)

@@ -1,44 +1,90 @@
 """Knows the secrets that this Raven holds, and hides them in text."""
 
-import json
 import os
-from base64 import b64encode
-from collections.abc import Iterator, Mapping, Sequence
-from urllib.parse import quote
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from raven_secrets.spellings import Spelling, spellings
 
 SECRET_ENDINGS = ("_KEY", "_TOKEN", "_SECRET", "_PASSWORD")
 # A shorter value that nobody named as a secret may well be an ordinary word.
 MIN_UNNAMED = 12
 
 
+class Found(NamedTuple):
+    start: int
+    end: int
+    name: str
+
+
 class Vault:
-    def __init__(self, lendable: Mapping[str, str], model_keys: Sequence[str]) -> None:
+    """It starts with the environment's secrets. Commands may borrow only the `lendable`."""
+
+    def __init__(self, lendable: Mapping[str, str], model_keys: Iterable[str] = ()) -> None:
         self.lendable = lendable
+        self.names: dict[str, str] = {}
+        """Each secret's name, by its value."""
+        self._spellings: list[tuple[str, Spelling]] = []
         found = [(n, v) for n, v in os.environ.items() if n.upper().endswith(SECRET_ENDINGS)]
-        found += [("api_key", key) for key in model_keys]
-        unnamed = [(n, v) for n, v in found if len(v) >= MIN_UNNAMED and not os.path.isabs(v)]
-        masks = {
-            form: f"[secret:{name}]"
-            for name, value in [*unnamed, *lendable.items()]
-            for form in _forms(value.strip() or value)
-        }
-        # The longest first, since one secret may hold another.
-        self._masks = sorted(masks.items(), key=lambda each: -len(each[0]))
+        for name, value in [*found, *(("api_key", key) for key in model_keys)]:
+            if len(value) >= MIN_UNNAMED and not is_path(value):
+                self.add(name, value)
+        for name, value in lendable.items():
+            self.add(name, value)
+
+    def add(self, name: str, value: str) -> None:
+        """From now on it is hidden in results, logs and traces, under its newest name."""
+        if value := value.strip() or value:
+            known = value in self.names
+            self.names[value] = re.sub(r"[^\w.-]", "_", name)
+            if not known:
+                self._spellings += [(value, each) for each in spellings(value)]
+
+    def adopt(self, other: "Vault") -> None:
+        for value, name in other.names.items():
+            self.add(self.names.get(value, name), value)
 
     def mask(self, text: str) -> str:
-        for form, mask in self._masks:
-            text = text.replace(form, mask)
-        return text
+        found = self.find(text) if self._spellings else None
+        return replaced(text, found, "[secret:{}]".format) if found else text
 
     def mask_in(self, text: str) -> str | None:
-        return next((mask for _, mask in self._masks if mask in text), None)
+        masks = (f"[secret:{name}]" for name in self.names.values())
+        return next((mask for mask in masks if mask in text), None)
+
+    def find(self, text: str, indented: bool = False) -> list[Found]:
+        """`indented` also finds base64 whose lines are indented, which takes longer."""
+        unwrapped = text.replace("\n", "").replace("\r", "")
+        if "\\" in unwrapped:
+            unwrapped = unwrapped.replace("\\n", "").replace("\\r", "").replace("\\", "")
+        if indented:
+            unwrapped = unwrapped.replace(" ", "").replace("\t", "")
+        return [
+            Found(*match.span(), self.names[value])
+            for value, each in self._spellings
+            if each.anchor in (unwrapped if each.base64 else text)
+            for match in each.pattern.finditer(text)
+        ]
 
 
-def _forms(value: str) -> Iterator[str]:
-    """As it is, and as programs print it: in JSON, in a URL, and within base64."""
-    raw = os.fsencode(value)
-    yield from (value, json.dumps(value)[1:-1], quote(raw, safe=""))
-    for start in range(3):
-        whole_groups = raw[start : start + (len(raw) - start) // 3 * 3]
-        if len(whole_groups) >= 6:
-            yield b64encode(whole_groups).decode()
+def replaced(text: str, found: Iterable[Found], stand_in: Callable[[str], str]) -> str:
+    """What overlaps goes as one, so that hiding one secret never lays part of another bare."""
+
+    def pieces() -> Iterator[str]:
+        done = 0
+        for start, end, name in sorted(found, key=lambda each: (each.start, -each.end)):
+            if start >= done:
+                yield text[done:start] + stand_in(name)
+            done = max(done, end)
+        yield text[done:]
+
+    return "".join(pieces())
+
+
+def is_path(value: str) -> bool:
+    """A key in base64 may begin with a slash too."""
+    if not value.startswith(("/", "~/", "./")):
+        return False
+    capitals = sum(map(str.isupper, value))
+    return capitals * 6 < len(value) or "." in value or os.path.lexists(value)
