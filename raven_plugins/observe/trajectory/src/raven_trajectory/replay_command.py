@@ -90,12 +90,16 @@ def replay(
     sys.exit(2 if outcome.stopped else 0)
 
 
-def describe(divergence: "Divergence") -> str:
-    """Both values, from just before where they part."""
-    old, new = (json.dumps(e, ensure_ascii=False) for e in (divergence.recorded, divergence.live))
+def excerpts(*values: Any) -> list[str]:
+    """Two values, from just before where they part."""
+    old, new = (json.dumps(e, ensure_ascii=False) for e in values)
     parted = next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), None)
     start = max((min(len(old), len(new)) if parted is None else parted) - SHOWN_CHARACTERS // 4, 0)
-    old, new = ("…" * bool(start) + shorten(e[start:], SHOWN_CHARACTERS) for e in (old, new))
+    return ["…" * bool(start) + shorten(e[start:], SHOWN_CHARACTERS) for e in (old, new)]
+
+
+def describe(divergence: "Divergence") -> str:
+    old, new = excerpts(divergence.recorded, divergence.live)
     return visible(
         tr(
             "{kind} {index}, {field}\n  recorded: {old}\n  live:     {new}",
