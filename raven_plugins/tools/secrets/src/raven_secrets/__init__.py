@@ -72,11 +72,14 @@ async def check_tool_call(call: ToolCall, tool: Tool, turn: Turn) -> Deny | None
 def _mask_in(text: str, turn: Turn) -> str | None:
     if not turn.raven.find(REHEARSAL):
         return turn.raven.service(SECRETS).mask_in(text)
-    # In a recording, a real secret reads as a mask too. The model wrote one only if it had met it.
-    results = (each.text for each in turn.session.messages if each.role == "tool")
+    # In a recording a real secret reads as a mask too. The model can have had that only from the
+    # user, and the mask only from a tool.
     masks: list[str] = re.findall(r"\[secret:[\w.-]+\]", text)
-    seen = "".join(results) if masks else ""
-    return next((mask for mask in masks if mask in seen), None)
+    for mask in dict.fromkeys(masks):
+        roles = {each.role for each in turn.session.messages if mask in each.content}
+        if "tool" in roles and "user" not in roles:
+            return mask
+    return None
 
 
 def __getattr__(name: str) -> object:

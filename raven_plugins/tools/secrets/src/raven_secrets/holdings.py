@@ -70,7 +70,7 @@ def in_json(value: Any, name: str = "") -> Iterator[str]:
     if isinstance(value, dict | list):
         for key, each in value.items() if isinstance(value, dict) else ((name, e) for e in value):
             yield from in_json(each, key)
-    elif isinstance(value, str) and SURELY_SECRET.search(name) and value.count(" ") < 2:
+    elif isinstance(value, str) and SURELY_SECRET.search(name):
         yield value
 
 

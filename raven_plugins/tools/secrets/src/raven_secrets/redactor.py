@@ -53,7 +53,7 @@ class Redactor:
             mixed = is_mixed(part)
             least = (8 if mixed else 12) if named else 16 if mixed else len(part) + 1
             if shortest and (part == value.strip() or " " not in value):
-                least = shortest
+                least = max(shortest, 6) if part.isdigit() else shortest
             if len(part) >= least and part not in self._vault.names:
                 self._vault.add(source, part)
 
@@ -66,7 +66,7 @@ class Redactor:
         if isinstance(value, str):
             found = [(name, value[start:end]) for start, end, name in shapes_in(value)]
         else:
-            found = [("named-secret", each) for each in holdings.in_json(value)]
+            found = [("named-secret", each) for each in holdings.in_json(value) if " " not in each]
         for name, secret in found:
             fresh = len(self._learnt) < MAX_LEARNT and secret not in self._vault.names
             if fresh and 8 <= len(secret) <= 2000 and is_mixed(secret) and secret[0] not in "[$":
@@ -80,7 +80,7 @@ class Redactor:
 
     def redact(self, text: str) -> str:
         """All that may be one, for a copy that a stranger will read."""
-        known = [*self._vault.find(text, indented=True), *self._pieces(text)]
+        known = [*self._vault.find(text), *self._pieces(text)]
         held = {each.name for each in known} - self._learnt
 
         def stand_in(name: str) -> str:

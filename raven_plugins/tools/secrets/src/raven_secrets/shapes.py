@@ -46,7 +46,7 @@ BY_PLACE = {
 }
 SURE = {
     "jwt": r"(eyJ(?:(?<![\w-]eyJ)|(?<=\\[nt]eyJ)|(?<=%..eyJ))[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*)",
-    "url-password": r"""://[^\s/:@"'\[]{0,200}+:(?![$\[{<*])([^\s/"'\\]{1,200})@""",
+    "url-password": r"""://[^\s/:@"'\[]{0,200}+:(?![$\[{<*]|(?:pass|password|pwd|secret|token)@)([^\s/"'\\]{1,200})@""",
     "telegram-token": r"(?<!\d)(\d{8,12}:AA[\w-]{33})",
     "webhook": r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]{24,})",
 }

@@ -8,20 +8,24 @@ from functools import cached_property
 
 # Fewer characters of base64 turn up by chance.
 MIN_BASE64 = 7
+SHORTEST_LINE = 48
 LINE_BREAK = r"(?:(?:[\r\n]|\\{1,4}[rn])[ \t]*+){0,2}"
 URL_SAFE = {"+": "-", "/": "_"}
 
 
 class Spelling:
-    """Every match holds the `anchor`, so most texts never need the pattern, which is costly."""
+    """A match holds one of the `anchors`, so most texts never need the costly pattern."""
 
     def __init__(self, text: str, base64: bool = False) -> None:
-        self._text, self.base64 = text, base64
-        self.anchor: str = max(re.findall("[A-Za-z0-9]+", text), key=len, default="")
+        self._text, self._base64 = text, base64
+        plain: str = max(re.findall("[A-Za-z0-9]+", text), key=len, default="")
+        # A line of base64 may end within one of two pieces, but is too long to end in both.
+        half = min(len(plain), SHORTEST_LINE) // 2
+        self.anchors = (plain[:half], plain[half : 2 * half]) if base64 else (plain,)
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
-        if self.base64:
+        if self._base64:
             return re.compile(LINE_BREAK.join(map(_in_either_alphabet, self._text)))
         return re.compile(re.sub(r"\\+|[^A-Za-z0-9]", lambda run: _escaped(run[0]), self._text))
 

@@ -24,7 +24,7 @@ def suspects_in(text: str) -> Iterator[str]:
             yield match[0]
     for pattern in PASSWORDS:
         for value in compiled(pattern).findall(text):
-            if not re.fullmatch(r"[A-Za-z_.,-]+", value):
+            if not re.fullmatch(r"[A-Za-z_.,/-]+|.*\*\*\*.*", value):
                 yield value
 
 
@@ -33,8 +33,9 @@ def _looks_random(word: str) -> bool:
     if re.match(HARMLESS, word):
         return False
     rest = compiled(HEX).sub("", word)
-    if not is_mixed(rest) or max(map(len, re.split("[/_+-]", rest))) < 12:
+    longest: str = max(re.split("[/_+-]", rest), key=len)
+    if not is_mixed(rest) or len(longest) < 12:
         return False
     if rest.islower() or rest.isupper():
-        return len(re.findall(r"[A-Za-z]\d", rest)) * 8 >= max(len(rest), 24)
+        return len(re.findall(r"[A-Za-z]\d", longest)) * 8 >= max(len(longest), 24)
     return len(rest) >= 20 and is_jumbled(rest)
