@@ -9,6 +9,7 @@ from raven_tracing.settings import Settings
 from raven_tracing.tracer import Tracer
 
 if TYPE_CHECKING:
+    from raven_tracing.costs import cost_of, cost_of_turn
     from raven_tracing.folder import Folder
     from raven_tracing.payloads import Incomplete, Payloads
     from raven_tracing.spans import (
@@ -43,6 +44,8 @@ __all__ = [
     "ToolSpan",
     "Trace",
     "TurnSpan",
+    "cost_of",
+    "cost_of_turn",
     "read_span",
     "traces_of",
 ]
@@ -60,6 +63,7 @@ async def register_services(
     raven.hooks.watchers.append(tracer.watch_hook)
     yield {TRACER: tracer}
     raven.hooks.watchers.remove(tracer.watch_hook)
+    await tracer.close()
 
 
 @hookimpl(tryfirst=True)
@@ -69,7 +73,7 @@ async def on_event(event: Event, turn: Turn | None, raven: Raven) -> None:
 
 def __getattr__(name: str) -> object:
     """A run only writes, so it does not load what reads."""
-    for module in ("folder", "payloads", "spans", "traces") if name in __all__ else ():
+    for module in ("folder", "payloads", "spans", "traces", "costs") if name in __all__ else ():
         if found := vars(import_module(f"raven_tracing.{module}")).get(name):
             return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,7 +1,7 @@
 """Reads the traces of a home, and keeps its pins."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,11 +17,15 @@ SHORTEST_PREFIX = 4
 
 
 class Folder:
-    """`damaged` counts, by file, the lines that could not be read."""
+    """`damaged` counts, by file, the lines that could not be read.
+
+    `skipped` says why a search passed over a whole file.
+    """
 
     def __init__(self, home: Path) -> None:
         self.home = home
         self.damaged: dict[Path, int] = {}
+        self.skipped: dict[Path, str] = {}
         self._pins = traces_folder(home) / "pinned"
 
     def files(self, session: str | None = None) -> list[Path]:
@@ -66,6 +70,14 @@ class Folder:
             self.damaged[file] = damaged
         return traces
 
+    def search(self, files: Iterable[Path], holding: bytes = b"") -> Iterator[Trace]:
+        """Each file's traces, its newest first. A file that cannot be read hides no other."""
+        for file in files:
+            try:
+                yield from reversed(self.read(file, holding))
+            except RavenError as error:
+                self.skipped[file] = str(error)
+
     def session(self, name: str) -> list[Trace]:
         """Its turns, oldest first."""
         found = [trace for file in self.files(name) for trace in self.read(file)]
@@ -81,6 +93,8 @@ class Folder:
         if len(found) > 1:
             ids = ", ".join(sorted(found)[:5])
             raise ConfigError(tr("Several traces begin with {name!r}: {ids}.", name=name, ids=ids))
+        if not found and self.skipped:
+            raise RavenError(next(iter(self.skipped.values())))
         if not found:
             raise ConfigError(tr("There is no trace {name!r}. See `raven trace list`.", name=name))
         return found.popitem()[1]
@@ -89,7 +103,7 @@ class Folder:
         """The turns that it started, such as its subagents'."""
         since = trace.file.parent.name if trace.file else ""
         files = (file for file in self.files() if file.parent.name >= since)
-        near = (e for file in files for e in self.read(file, b'"parent":%b' % to_json(trace.id)))
+        near = self.search(files, b'"parent":%b' % to_json(trace.id))
         return sorted((e for e in near if e.turn.parent == trace.id), key=lambda e: e.turn.start)
 
     def pin(self, trace: Trace) -> None:
@@ -114,8 +128,7 @@ class Folder:
         start = "" if name == "last" else name
         if start and not start.isprintable():
             return
-        for file in self.files():
-            for trace in reversed(self.read(file, b'"turn","trace":' + to_json(start)[:-1])):
-                long_enough = len(start) >= SHORTEST_PREFIX or name == "last"
-                if trace.id == name or (long_enough and trace.id.startswith(start)):
-                    yield trace
+        for trace in self.search(self.files(), b'"turn","trace":' + to_json(start)[:-1]):
+            long_enough = len(start) >= SHORTEST_PREFIX or name == "last"
+            if trace.id == name or (long_enough and trace.id.startswith(start)):
+                yield trace

@@ -11,6 +11,11 @@ def traces_folder(home: Path) -> Path:
     return home / "logs" / "traces"
 
 
+def marker_of(home: Path) -> Path:
+    """Its time is when old files were last reclaimed."""
+    return traces_folder(home) / ".reclaimed"
+
+
 def stem_of(session: str) -> str:
     return sha256(os.fsencode(session)).hexdigest()[:20]
 

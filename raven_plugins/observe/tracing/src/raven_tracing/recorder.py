@@ -15,8 +15,10 @@ from raven_kernel import (
     Json,
     Message,
     MessageAdded,
+    Model,
     ModelCalled,
     ModelFailed,
+    ModelFinished,
     ModelRequest,
     ModelStarted,
     ReasoningDelta,
@@ -47,6 +49,7 @@ class Recorder:
         self._has_history = False
         self._first_word: float | None = None
         self._failures: dict[str, list[Json]] = {}
+        self._finished: dict[int, ModelFinished] = {}
         self._running: dict[str, Json] = {}
         self._started = 0
         self._stored: dict[object, str] = {}
@@ -62,6 +65,9 @@ class Recorder:
                 self._history(before=message)
             case ModelCalled():
                 self._model(event)
+            case ModelFinished(_, usage):
+                # Calls may overlap, and the usage is what this event shares with its response.
+                self._finished[id(usage)] = event
             case ModelFailed():
                 failure: Json = vars(event) | {"at": self._now()}
                 self._failures.setdefault(failure.pop("purpose"), []).append(failure)
@@ -83,6 +89,9 @@ class Recorder:
                 self._start(request)
             case TurnEnded(reply):
                 self._end(reply)
+
+    def written(self) -> list[Json]:
+        return self._segment.as_written(self.spans)
 
     def hook(self, seen: HookResult) -> None:
         """Most calls only add to their plugin's total. The span leaves with the next write."""
@@ -146,7 +155,17 @@ class Recorder:
             span["output"] = segment.message(replace(response.message, turn=self._turn.request.id))
             span["usage"] = list(vars(response.usage).values())
             span["finish"] = response.finish != "stop" and response.finish
+            span |= self._source(request, self._finished.pop(id(response.usage), None))
         self._write("model", **span)
+
+    def _source(self, request: ModelRequest, finished: ModelFinished | None) -> Json:
+        if not finished:
+            return {"unpriced": True}
+        chain = request.model, *self._turn.raven.settings.fallbacks
+        return {
+            "fallback": finished.model != request.model.model and finished.model,
+            "unpriced": any(_has_own_address(e) for e in chain if e.model == finished.model),
+        }
 
     def _call(self, call: ToolCall, result: ToolResult, span: Json) -> None:
         returned = span.pop("returned", result)
@@ -217,6 +236,11 @@ class Recorder:
     def _write(self, kind: str, **fields: object) -> None:
         self._add(kind, **fields)
         self._segment.flush()
+
+
+def _has_own_address(model: Model) -> bool:
+    variables = (f"{model.provider.upper()}_{name}" for name in ("BASE_URL", "API_BASE"))
+    return bool(model.base_url) or any(map(os.environ.get, variables))
 
 
 def _decision(seen: HookResult) -> str | None:

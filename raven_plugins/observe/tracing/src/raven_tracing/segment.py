@@ -11,7 +11,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from raven_kernel import Json, Message, open_private, well_formed
 
@@ -81,6 +81,10 @@ class Segment:
         if span["span"] == "history" and not self.opening:
             self.opening = self.size + sum(map(len, self._waiting))
         return span
+
+    def as_written(self, spans: list[Json]) -> list[Json]:
+        """Plain data, with secrets masked."""
+        return [from_json(self._encode(span)) for span in spans]
 
     def flush(self) -> None:
         """In one write, so that the lines of two processes do not mix."""

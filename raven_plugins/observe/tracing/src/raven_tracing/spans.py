@@ -72,10 +72,16 @@ class Failure(_Data):
 
 
 class ModelSpan(_Span):
-    """`input` is the request's messages before they were fitted to the window."""
+    """`input` is the request's messages before they were fitted to the window.
+
+    `model` was asked, and `fallback` answered in its place. With `unpriced` the answer came from
+    an address of the user's own, or from a hook, so no vendor's price applies.
+    """
 
     span: Literal["model"]
     model: str
+    fallback: str = ""
+    unpriced: bool = False
     purpose: str = "main"
     prompt: Ref
     input: Ref = ""

@@ -1,9 +1,13 @@
 """Gives each turn a recorder, and a file to write in."""
 
+import asyncio
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC
 from itertools import count
 from pathlib import Path
+from typing import IO
 
 from raven_kernel import (
     REDACTOR,
@@ -19,13 +23,16 @@ from raven_kernel import (
     in_thread,
     tr,
 )
-from raven_tracing.layout import files_of, stem_of, traces_folder
+from raven_tracing.holds import hold
+from raven_tracing.layout import files_of, marker_of, stem_of, traces_folder
 from raven_tracing.recorder import Recorder
 from raven_tracing.segment import Segment
 from raven_tracing.settings import Settings
 
 KEPT_IN_MEMORY = 128
 KEY = "tracing"
+RECLAIM_EVERY_SECONDS = 3600
+RECLAIM_AT_EXIT_SECONDS = 2
 
 
 class Tracer:
@@ -34,6 +41,8 @@ class Tracer:
     def __init__(self, raven: Raven, settings: Settings) -> None:
         self._raven, self._settings = raven, settings
         self._segments: dict[str, Segment] = {}
+        self._holds: dict[Recorder, IO[bytes]] = {}
+        self._reclaiming: asyncio.Task[None] | None = None
         self.sinks: list[Callable[[list[Json]], None]] = []
 
     async def see(self, event: Event, turn: Turn | None) -> None:
@@ -43,22 +52,68 @@ class Tracer:
             return
         try:
             if isinstance(event, TurnStarted) and not turn.request.ephemeral:
-                turn.state[KEY] = Recorder(turn, self._segment(turn.request.session))
+                self._begin(turn)
             if recorder := turn.state.get(KEY):
                 recorder.see(event)
         except OSError as error:
             # The kernel tells the person, and calls this hook no more in this turn.
-            turn.state.pop(KEY, None)
+            self._release(turn)
             self._segments.pop(turn.request.session, None)
             text = tr("The turn is not traced: {why}.", why=error.strerror)
             raise RavenError(text) from None
         if recorder and isinstance(event, TurnEnded):
+            self._release(turn)
             for sink in self.sinks:
-                sink(recorder.spans)
+                sink(recorder.written())
 
     def watch_hook(self, seen: HookResult) -> None:
         if (turn := seen.arguments.get("turn")) and (recorder := turn.state.get(KEY)):
             recorder.hook(seen)
+
+    async def close(self) -> None:
+        """A one-shot may be over before the reclaiming that it began."""
+        if self._reclaiming:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._reclaiming, RECLAIM_AT_EXIT_SECONDS)
+
+    def _begin(self, turn: Turn) -> None:
+        try:
+            segment = self._segment(turn.request.session)
+            held = hold(segment.path)
+            if not segment.is_current():  # reclaimed just before it was held
+                segment = self._segment(turn.request.session)
+            turn.state[KEY] = recorder = Recorder(turn, segment)
+            self._holds[recorder] = held
+        finally:
+            # Also on a full disk, where it is needed most.
+            with suppress(OSError):
+                if self._claim_reclaiming():
+                    self._reclaiming = asyncio.create_task(self._reclaim())
+
+    def _release(self, turn: Turn) -> None:
+        if held := self._holds.pop(turn.state.pop(KEY, None), None):
+            held.close()
+
+    def _claim_reclaiming(self) -> bool:
+        marker, now = marker_of(self._raven.home), self._raven.clock.now().timestamp()
+        try:
+            if abs(now - marker.stat().st_mtime) < RECLAIM_EVERY_SECONDS:
+                return False
+            due = True
+        except FileNotFoundError:
+            due = len(os.listdir(marker.parent)) > 1  # a new home has only today's folder
+            marker.touch(0o600)
+        os.utime(marker, (now, now))
+        return due
+
+    async def _reclaim(self) -> None:
+        from raven_tracing.retention import reclaim
+
+        raven = self._raven
+        try:
+            await in_thread(reclaim, raven.home, self._settings, raven.clock.now())
+        except OSError as error:
+            await raven.report(KEY, tr("old traces could not be removed"), error, None)
 
     def _segment(self, session: str) -> Segment:
         day = traces_folder(self._raven.home) / f"{self._raven.clock.now().astimezone(UTC):%F}"
