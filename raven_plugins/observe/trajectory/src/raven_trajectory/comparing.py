@@ -10,6 +10,8 @@ from raven_kernel import Json, Message
 
 # Only in what the harness adds. A date in the user's own words is a true difference.
 TIME = re.compile(r"(?:[A-Z][a-z]{2} )?\d{4}-\d\d-\d\d[ T]\d\d:\d\d[\d:.]*(?: ?[+-]\d\d:?\d\d|Z)?")
+# What a path may follow with no space: an escape in JSON text, a colour code, a flag such as -I.
+NO_FOLDER = re.compile(r"(?:\\[nrt]|\[[\d;]*m|(?<!\S)-\w)\Z")
 PLACES = ("workspace", "home", "user")
 Difference = tuple[str, Any, Any]
 
@@ -53,7 +55,8 @@ class Paths:
 
     def _replace(self, found: re.Match[str]) -> str:
         """Not the end of a longer path. A look-behind would make the search many times slower."""
-        inside = re.match(r"[\w.~-]", found.string[max(found.start() - 1, 0) : found.start()])
+        before = found.string[max(found.start() - 20, 0) : found.start()]
+        inside = re.match(r"[\w.~-]", before[-1:]) and not NO_FOLDER.search(before)
         return found[0] if inside else self._new[found[0]]
 
 
