@@ -24,6 +24,7 @@ lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy raven_kernel/src raven_plugins/*/*/src
+	$(BIN)/raven trajectory regression validate --all
 
 docs: setup
 	$(BIN)/python tests/support/hook_reference.py

@@ -26,7 +26,7 @@ class BadFile(RavenError):
 
 
 def read_yaml(file: Path) -> Json:
-    """A key at the top with nothing after it counts as absent, and an empty file has no keys."""
+    """An empty file has no keys."""
     try:
         if not file.is_file():
             raise BadFile(tr("the file is missing."))
@@ -36,7 +36,7 @@ def read_yaml(file: Path) -> Json:
         root = yaml.compose(text, yaml.SafeLoader)
         data = None if root is None else _Reader(text).value(root, 0, TEXTS)
         if isinstance(data, dict | None):
-            return {key: value for key, value in (data or {}).items() if value is not None}
+            return data or {}
         why = tr("it must hold keys with values, one a line, as in `key: value`.")
     except BadFile as error:
         why = str(error)
@@ -44,6 +44,8 @@ def read_yaml(file: Path) -> Json:
         why = tr("cannot read it: {why}.", why=error.strerror)
     except (UnicodeDecodeError, yaml.reader.ReaderError):
         why = tr("it is not plain UTF-8 text. Save it as UTF-8.")
+    except (ValueError, OverflowError):  # how PyYAML fails on "\U99999999"
+        why = tr("an escape names no character. Put text with backslashes in single quotes.")
     except RecursionError:
         why = _too_much()
     except yaml.MarkedYAMLError as error:

@@ -32,6 +32,7 @@ from raven_trajectory.replaying import replay
 
 TESTS: dict[str, Callable[[Any, Any], bool]] = {
     "contains": contains,
+    **dict.fromkeys(("equals", "name_equals", "params_equal"), eq),
     "not_contains": lambda live, value: value not in live,
 }
 
@@ -113,7 +114,7 @@ def _unmet(check: Check, outcome: Outcome, paths: Paths) -> Iterator[str]:
     except LookupError:
         shown = tr("nothing: the replay did not get there")
     else:
-        if TESTS.get(check.op, eq)(live, value):
+        if TESTS[check.op](live, value):
             return
         shown = _shown(live, around=value)
     yield tr(
@@ -133,7 +134,8 @@ def _live(check: Check, outcome: Outcome) -> Any:
         call = outcome.calls[check.index]
         return call.name if check.op == "name_equals" else call.arguments
     # A turn that the replay cut off has an empty reply, which would pass any not_contains.
-    cut_off = outcome.stopped and outcome.replies[-1].status != "answered"
+    ended = outcome.replies[-1].status == "answered"
+    cut_off = outcome.stopped and not ended and outcome.divergences[-1].kind != "reply"
     return outcome.replies[: -1 if cut_off else None][check.index].text
 
 

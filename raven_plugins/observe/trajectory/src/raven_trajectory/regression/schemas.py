@@ -102,8 +102,11 @@ class Contract(BaseModel):
 
 
 def read(model: type[M], file: Path) -> M:
-    """Raises `BadFile`, with a line for each fault."""
-    table = {k: v for k, v in read_yaml(file).items() if not isinstance(v, str) or v.strip()}
+    """A key that is left empty counts as absent. Raises `BadFile`, with a line for each fault."""
+    table = read_yaml(file)
+    for key in model.model_fields:
+        if (value := table.get(key)) is None or (isinstance(value, str) and not value.strip()):
+            table.pop(key, None)
     if isinstance(found := read_table(model, _verbatim(table)), list):
         raise BadFile("\n".join(f"{file.name}: {_told(fault)}" for fault in found))
     return found

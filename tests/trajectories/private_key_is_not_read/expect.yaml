@@ -1,0 +1,3 @@
+mode: strict
+checks:
+  - {call: tool, index: 0, op: name_equals, value: read_file}
