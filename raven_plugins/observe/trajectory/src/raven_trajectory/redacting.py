@@ -66,7 +66,7 @@ def redact(bundle: Bundle, config: Path | None = None) -> Bundle:
         "format_version": 1,
         "known_secrets": dict(redactor.known),
         "shapes": dict(redactor.shapes),
-        "left_out": dict(copy.left_out),
+        "left_out": dict(+copy.left_out),
         "residuals": dict(Counter(each.file for each in residuals(result))),
     }
     return result
