@@ -83,6 +83,8 @@ def list_attempts(
         _say(tr("No attempts."))
     if len(found) > len(shown):
         _say(tr("There are older ones. -n 0 lists all."), err=True)
+    for why in attempts.skipped.values():
+        _say(why, err=True)
     for file, count in attempts.damaged().items():
         _say(tr("Skipped {count} damaged line(s) in {file}.", count=count, file=file), err=True)
 
@@ -107,6 +109,8 @@ def save(source: str, out: str | None, options: dict[str, Any], as_json: bool) -
             "{count} artifact(s) are missing, such as {names}.", count=len(missing), names=names
         )
         _say(text, err=True)
+    if count := bundle.manifest.counts.get("missing_turns"):
+        _say(tr("{count} of its turns have been reclaimed or deleted.", count=count), err=True)
     if as_json:
         print_json({"path": place, **bundle.manifest.model_dump()})
     else:
@@ -124,11 +128,8 @@ def give_verdict(name: str, verdict: str, why: str, notes: str, by_model: str | 
     from raven_trajectory.ledger import add_verdict
 
     attempts, attempt = _find(name)
-    if attempt.session:
-        if len({each.id for each in attempt.traces}) > 1:
-            text = tr("{name} is a session. Name one turn, or merge them first.", name=name)
-            raise ConfigError(text)
-        attempt = attempts.find(attempt.traces[0].id)
+    if attempt.session and attempt.id != attempt.traces[0].id:
+        raise ConfigError(tr("{name} is a session. Name one turn, or merge them first.", name=name))
     by_a_model = by_model is not None
     add_verdict(attempts.home, attempt.id, verdict, by_model or "user", why, by_a_model, notes)
     _tell_verdict(attempt)

@@ -32,6 +32,7 @@ class Attempt:
     traces: list[Trace]
     copies: list[Bundle] = field(default_factory=list)
     session: str | None = None
+    missing_turns: int = 0
 
     @property
     def imported(self) -> bool:
@@ -45,6 +46,8 @@ class Attempts:
         self.home, self.folder, self.shelf = home, Folder(home), Shelf(home)
         self.merge_ledger = Ledger(state_folder(home) / "merges.jsonl", Merge)
         self.verdict_ledger = verdicts_of(home)
+        self.skipped = self.folder.skipped
+        """Why a whole file or bundle was passed over."""
 
     @cached_property
     def saved(self) -> dict[str, Manifest]:
@@ -70,10 +73,10 @@ class Attempts:
         if name in self.merges or name in self.saved:
             return self.get(name)
         traced: defaultdict[str, list[Trace]] = defaultdict(list)
-        for file in self.folder.files():
-            for trace in self.folder.read(file, b'"turn","trace":' + to_json(name)[:-1]):
-                if trace.id.startswith(name):
-                    traced[trace.id].append(trace)
+        holding = b'"turn","trace":' + to_json(name)[:-1]
+        for trace in self.folder.search(self.folder.files(), holding):
+            if trace.id.startswith(name):
+                traced[trace.id].insert(0, trace)
         if name in traced:
             return self.get(name, traced[name])
         if session := self._session(name):
@@ -86,7 +89,7 @@ class Attempts:
             text = tr("Several attempts begin with {name!r}: {ids}.", name=name, ids=ids)
             raise ConfigError(text)
         if not found:
-            raise _no_attempt(name)
+            raise _no_attempt(name, *list(self.skipped.values())[:1])
         return self.get(found[0], traced.get(found[0]))
 
     def get(self, attempt_id: str, traced: list[Trace] | None = None) -> Attempt:
@@ -96,7 +99,8 @@ class Attempts:
             try:
                 copies.append(self.shelf.load(name))
             except BadBundle as error:
-                fault = BadBundle(f"{self.shelf.place(name)}: {error}")
+                place = self.shelf.place(name)
+                self.skipped[place] = str(fault := BadBundle(f"{place}: {error}"))
         own = [each for each in copies if each.manifest.attempt_id == attempt_id]
         if own and IMPORTED in own[0].others:
             # Its turns may have the ids of turns that ran here.
@@ -109,10 +113,13 @@ class Attempts:
                 sessions |= {k: v for k, v in whole.sessions.items() if k == attempt_id}
             wanted = {attempt_id, *sessions}
             kept = [e for bundle in copies for e in bundle.traces if e.id in wanted]
-        if not (traces := united(kept, traced or self._traced(sessions))):
+        traces = united(kept, traced or self._traced(sessions))
+        missing = len(sessions.keys() - {each.id for each in traces})
+        # With a fault, a save would replace what may be the only copy of those turns.
+        if not traces or (missing and fault):
             text = tr("The traces of {id} have been reclaimed or deleted.", id=attempt_id)
             raise fault or NoAttempt(text)
-        return Attempt(attempt_id, traces, copies)
+        return Attempt(attempt_id, traces, copies, missing_turns=missing)
 
     def verdicts(self, attempt: Attempt) -> list[Verdict]:
         """On it and on its parts, oldest first."""
@@ -131,7 +138,7 @@ class Attempts:
         days = [each.file.parent.name for each in attempt.traces if each.file]
         since = min(days, default=None)
         files = [e for e in self.folder.files() if e.parent.name >= since] if since else []
-        traced = (trace for file in files for trace in self.folder.read(file, b'"parent":"'))
+        traced = reversed(list(self.folder.search(files, b'"parent":"')))
         family, found = {each.id for each in attempt.traces}, []
         own = set(family)
         for trace in united(kept, traced):
@@ -168,7 +175,6 @@ class Attempts:
             yield from (each for each in self.folder.session(session) if each.id in sessions)
 
     def _session(self, name: str) -> Attempt | None:
-        attempt_id = f"s{digest(name)}"
         copies = []
         for saved_id, manifest in self.saved.items():
             if manifest.session_key == name:
@@ -176,8 +182,10 @@ class Attempts:
                     copies.append(self.shelf.load(saved_id))
         copies = [each for each in copies if IMPORTED not in each.others]
         kept = [e for bundle in copies for e in bundle.traces if e.turn.session == name]
-        traces = united(kept, self.folder.session(name))
-        return Attempt(attempt_id, traces, copies, name) if traces else None
+        if not (traces := united(kept, self.folder.session(name))):
+            return None
+        one_turn = len({each.id for each in traces}) == 1
+        return Attempt(traces[0].id if one_turn else f"s{digest(name)}", traces, copies, name)
 
 
 def united(*groups: Iterable[Trace]) -> list[Trace]:
@@ -196,6 +204,6 @@ def children_in(bundle: Bundle) -> list[Trace]:
     return traces_of(spans if isinstance(spans, list) else (), Payloads(bundle.artifacts))
 
 
-def _no_attempt(name: str) -> NoAttempt:
+def _no_attempt(name: str, *remarks: str) -> NoAttempt:
     text = tr("There is no attempt or session {name!r}. See `raven trajectory list`.", name=name)
-    return NoAttempt(text)
+    return NoAttempt(" ".join([text, *remarks]))

@@ -19,6 +19,7 @@ from raven_trajectory import keeping
 from raven_trajectory.attempts import Attempts
 from raven_trajectory.ledger import add_verdict
 from raven_trajectory.listing import Row, row_of, rows
+from raven_trajectory.shelf import plain_name
 from raven_trajectory.transcript import transcript
 
 VERDICT_KEYS = {"1": "pass", "2": "fail", "3": "infra"}
@@ -36,7 +37,7 @@ class Browser:
         self._shown: list[Row] = []
         self._words, self._at, self._top, self._message = "", 0, 0, ""
         self._list = Window(FormattedTextControl(self._lines, focusable=True, show_cursor=False))
-        self._steps = TextArea(read_only=True)
+        self._steps = TextArea(read_only=True, get_line_prefix=lambda _, n: "  " * bool(n))
         self._filter = TextArea(prompt="/", multiline=False, accept_handler=self._apply_filter)
         self._open = self._typing = False
         status = Window(FormattedTextControl(lambda: visible(self._message)), height=1)
@@ -183,9 +184,11 @@ def browse(group: click.Group) -> None:
     browser = Browser()
     while asked := browser.run():
         command, attempt_id = asked
+        file = f"raven-report-{plain_name(attempt_id)}.tar.gz"
+        arguments = [*(["--out", file] if command == "report" else []), "--", attempt_id]
         try:
             with suppress(SystemExit):
-                group.commands[command].main(["--", attempt_id], command, standalone_mode=False)
+                group.commands[command].main(arguments, command, standalone_mode=False)
             browser.refresh()
         except (RavenError, click.ClickException, click.Abort) as error:
             click.echo(visible(str(error)), err=True)

@@ -174,7 +174,7 @@ def _totals(run: list[Moment]) -> Totals:
     skipped = first.span.at if first.span and first.span not in first.trace.steps[:1] else 0
     return Totals(
         from_step=first.index,
-        models=list(dict.fromkeys(each.model for each in steps)),
+        models=list(dict.fromkeys(each.fallback or each.model for each in steps)),
         turns=len(turns),
         steps=len(steps),
         tool_calls=len(run) - len(steps) - len(turns),

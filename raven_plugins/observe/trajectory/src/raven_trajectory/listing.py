@@ -18,7 +18,7 @@ REQUEST_CHARACTERS = 200
 
 @dataclass
 class Row:
-    """`start` and `status` are those of its last turn, and `request` begins its first."""
+    """`status` is that of its last turn, and so is a merged attempt's `start`."""
 
     id: str
     start: datetime
@@ -59,7 +59,7 @@ def row_of(attempts: Attempts, attempt: Attempt, pinned: set[str]) -> Row:
     usage = sum((step.usage for step in steps), Usage())
     return Row(
         id=attempt.id,
-        start=traces[-1].turn.start,
+        start=traces[-1 if attempt.id in attempts.merges else 0].turn.start,
         session=traces[0].turn.session,
         status=ending(traces[-1]),
         turns=len(traces),
@@ -78,7 +78,7 @@ def ending(trace: Trace) -> str:
 
 def newest_first(attempts: Attempts) -> Iterator[Attempt]:
     """A turn that another started belongs to that one's attempt."""
-    traced = ((each[-1].turn.start, each[-1].id, each) for each in _turns(attempts))
+    traced = ((each[0].turn.start, each[0].id, each) for each in _turns(attempts))
     saved: list[tuple[datetime, str, list[Trace]]] = sorted(
         ((each.time_range[0], name, []) for name, each in attempts.saved.items()), reverse=True
     )
@@ -101,10 +101,10 @@ def _turns(attempts: Attempts) -> Iterator[list[Trace]]:
             while waiting and -waiting[0][0] > written:
                 yield heapq.heappop(waiting)[2]
         turns: dict[str, list[Trace]] = {}
-        for trace in attempts.folder.read(file):
+        for trace in attempts.folder.search([file]):
             if not trace.turn.parent:
-                turns.setdefault(trace.id, []).append(trace)
-        for traces in reversed(turns.values()):
-            heapq.heappush(waiting, (-traces[-1].turn.start.timestamp(), next(order), traces))
+                turns.setdefault(trace.id, []).insert(0, trace)
+        for traces in turns.values():
+            heapq.heappush(waiting, (-traces[0].turn.start.timestamp(), next(order), traces))
     while waiting:
         yield heapq.heappop(waiting)[2]

@@ -16,9 +16,7 @@ class Shelf:
         self._folder = state_folder(home) / "bundles"
 
     def place(self, attempt_id: str) -> Path:
-        """Whoever submits a turn chooses its id, so only a plain one names a folder."""
-        plain = re.fullmatch(r"[0-9a-z][0-9a-z_-]{0,63}", attempt_id)
-        return self._folder / (attempt_id if plain else f"_{digest(attempt_id)}")
+        return self._folder / plain_name(attempt_id)
 
     def manifests(self) -> dict[str, Manifest]:
         found: dict[str, Manifest] = {}
@@ -53,6 +51,12 @@ class Shelf:
             new.rename(place)
             shutil.rmtree(old, ignore_errors=True)
         return place
+
+
+def plain_name(attempt_id: str) -> str:
+    """Whoever submits a turn chooses its id, so only a plain one names a file."""
+    plain = re.fullmatch(r"[0-9a-z][0-9a-z_-]{0,63}", attempt_id)
+    return attempt_id if plain else f"_{digest(attempt_id)}"
 
 
 def digest(text: str) -> str:

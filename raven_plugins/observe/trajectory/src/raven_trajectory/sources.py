@@ -55,6 +55,8 @@ def bundle_of(attempts: Attempts, attempt: Attempt) -> Bundle:
         own.manifest.counts["verdicts"] = len(verdicts)
         return replace(own, verdicts=verdicts)
     bundle = Bundle.of(attempt.id, attempt.traces, verdicts, own.session if own else ())
+    if attempt.missing_turns:
+        bundle.manifest.counts["missing_turns"] = attempt.missing_turns
     if children := attempts.children(attempt):
         theirs = Bundle.of(attempt.id, children)
         bundle.others[CHILDREN] = theirs.spans

@@ -44,7 +44,8 @@ def _told(span: Span, payloads: Payloads, step: int) -> Iterator[str]:
             title = tr("Model call {step}", step=step)
             failures = (f"{each.kind}: {each.message}" for each in span.failures)
             text = payloads.message(span.output).text if span.output else ""
-            yield _part(f"{title}  {span.model}  {span.ms / 1000:.2f} s", *failures, text)
+            model = span.fallback or span.model
+            yield _part(f"{title}  {model}  {span.ms / 1000:.2f} s", *failures, text)
         case ToolSpan():
             arguments = json.dumps(span.arguments, ensure_ascii=False)
             title = f"{span.name}  {span.status}  {span.ms / 1000:.2f} s"
@@ -56,4 +57,4 @@ def _told(span: Span, payloads: Payloads, step: int) -> Iterator[str]:
 def _part(title: str, *texts: str) -> str:
     """Indented, so that no line of a recording can pass for a title."""
     lines = (line for text in texts if text for line in shorten(text, SHOWN_CHARACTERS).split("\n"))
-    return "\n  ".join([" ".join(title.split()), *lines])
+    return "\n  ".join([title.replace("\n", " "), *lines])
