@@ -114,7 +114,8 @@ def read(model: type[M], file: Path) -> M:
 
 def _told(fault: Fault) -> str:
     key = "".join(f"[{each}]" if isinstance(each, int) else f".{each}" for each in fault.key)
-    return f"{key[1:]}: {tr('fill it in.') if fault.kind == 'missing' else fault.text}"
+    text = tr("fill it in.") if fault.kind == "missing" else fault.text
+    return f"{key[1:]}: {re.sub('(?<=[?？])[.。]$', '', text)}"
 
 
 def _verbatim(value: Any) -> Any:
