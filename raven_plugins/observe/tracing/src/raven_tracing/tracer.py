@@ -7,7 +7,6 @@ from contextlib import suppress
 from datetime import UTC
 from itertools import count
 from pathlib import Path
-from typing import IO
 
 from raven_kernel import (
     REDACTOR,
@@ -31,6 +30,7 @@ from raven_tracing.settings import Settings
 
 KEPT_IN_MEMORY = 128
 KEY = "tracing"
+HOLD = "tracing.hold"
 RECLAIM_EVERY_SECONDS = 3600
 RECLAIM_AT_EXIT_SECONDS = 2
 
@@ -41,7 +41,6 @@ class Tracer:
     def __init__(self, raven: Raven, settings: Settings) -> None:
         self._raven, self._settings = raven, settings
         self._segments: dict[str, Segment] = {}
-        self._holds: dict[Recorder, IO[bytes]] = {}
         self._reclaiming: asyncio.Task[None] | None = None
         self.sinks: list[Callable[[list[Json]], None]] = []
 
@@ -57,6 +56,7 @@ class Tracer:
                 recorder.see(event)
         except OSError as error:
             # The kernel tells the person, and calls this hook no more in this turn.
+            turn.state.pop(KEY, None)
             self._release(turn)
             self._segments.pop(turn.request.session, None)
             text = tr("The turn is not traced: {why}.", why=error.strerror)
@@ -79,11 +79,10 @@ class Tracer:
     def _begin(self, turn: Turn) -> None:
         try:
             segment = self._segment(turn.request.session)
-            held = hold(segment.path)
+            turn.state[HOLD] = hold(segment.path)
             if not segment.is_current():  # reclaimed just before it was held
                 segment = self._segment(turn.request.session)
-            turn.state[KEY] = recorder = Recorder(turn, segment)
-            self._holds[recorder] = held
+            turn.state[KEY] = Recorder(turn, segment)
         finally:
             # Also on a full disk, where it is needed most.
             with suppress(OSError):
@@ -91,7 +90,7 @@ class Tracer:
                     self._reclaiming = asyncio.create_task(self._reclaim())
 
     def _release(self, turn: Turn) -> None:
-        if held := self._holds.pop(turn.state.pop(KEY, None), None):
+        if held := turn.state.pop(HOLD, None):
             held.close()
 
     def _claim_reclaiming(self) -> bool:
