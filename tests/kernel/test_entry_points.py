@@ -54,3 +54,10 @@ async def test_each_call_has_one_event_before_and_one_after(way, cli, endpoint, 
     moments = ("tool_started", "gate", "after", "tool_finished")
     seen = (home / "seen").read_text().splitlines()
     assert seen == [f"{moment} {name}" for name in CALLS for moment in moments]
+
+
+def test_ctrl_c_while_the_kernel_is_imported_prints_nothing(cli, tmp_path, monkeypatch):
+    (tmp_path / "pluggy.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    done = cli("--help")
+    assert (done.returncode, done.stderr) == (130, "")
