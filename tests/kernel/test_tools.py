@@ -10,7 +10,19 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, Field
 
-from raven_kernel import APPROVER, Ask, Deny, Image, Rights, Tool, ToolError, ToolResult, Turn, tool
+from raven_kernel import (
+    APPROVER,
+    Ask,
+    Deny,
+    Image,
+    RavenError,
+    Rights,
+    Tool,
+    ToolError,
+    ToolResult,
+    Turn,
+    tool,
+)
 from raven_kernel.testing import ScriptedModel, call, say
 from support.plugins import Person, hooks, plugin, results, toolbox
 
@@ -93,12 +105,28 @@ def starred(*texts: str):
     """Takes any number."""
 
 
+def unresolved(where: "Elsewhere"):  # noqa: F821
+    """Names a type that only a checker sees."""
+
+
+def unwritable(event: threading.Event):
+    """Takes what JSON cannot hold."""
+
+
+async def yielding():
+    """Never returns."""
+    yield "a"
+
+
 @pytest.mark.parametrize(
     ("offered", "expected"),
     [
         (tool(untyped), "text of untyped needs a type"),
         (tool(undocumented), "needs a docstring"),
         (tool(starred), "only named parameters"),
+        (tool(unresolved), "unresolved has the type Elsewhere, which is not known"),
+        (tool(unwritable), "unwritable has a parameter that a model cannot write as JSON"),
+        (tool(yielding), "yielding must return its result"),
         (tool(name="a b")(look.function), "must be 1 to 64 of"),
         (tool(name="exec")(look.function), "already a tool called exec"),
         (tool(name="tool_call")(look.function), "already a tool called"),
@@ -303,3 +331,33 @@ async def test_the_indirect_way_grants_no_more_rights(make_raven):
         assert "plan mode" in await raven.call_tool("tool_call", **inner)
         nested = await raven.call_tool("tool_call", name="tool_call", arguments=inner)
         assert "cannot run itself" in nested
+
+
+def test_a_name_without_its_keyword_is_refused():
+    with pytest.raises(RavenError, match=r"@tool\(name="):
+        tool("search")
+
+
+async def test_what_is_supplied_may_be_optional(make_raven, write):
+    source = '''
+        from __future__ import annotations
+        from typing import Annotated, Optional
+        from pydantic import BaseModel
+        from raven_kernel import Progress, Turn, tool
+
+        class Settings(BaseModel):
+            brush: str = "wide"
+
+        @tool
+        def dab(
+            settings: Settings | None = None,
+            turn: Optional[Turn] = None,
+            progress: Annotated[Progress | None, "for the screen"] = None,
+        ) -> str:
+            """Dab."""
+            return f"{settings.brush} {type(turn).__name__} {type(progress).__name__}"
+    '''
+    write("plugins/dabber.py", source)
+    async with make_raven(None) as raven:
+        assert await raven.call_tool("dab") == "wide Turn Progress"
+        assert "settings: unknown" in await raven.call_tool("dab", settings={"brush": "thin"})

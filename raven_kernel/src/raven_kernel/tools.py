@@ -6,9 +6,21 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import cached_property, update_wrapper
-from typing import Annotated, Any, Literal, TypedDict, Unpack, get_type_hints, overload
+from types import NoneType, UnionType
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    TypedDict,
+    Union,
+    Unpack,
+    get_args,
+    get_origin,
+    get_type_hints,
+    overload,
+)
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
@@ -89,6 +101,32 @@ class FunctionTool:
     def build(self, settings: object = None) -> Tool:
         """A parameter that is a `Turn`, a `Progress` or the plugin's `Settings` is supplied."""
         options: dict[str, Any] = {"name": self.function.__name__, **self.options}
+        try:
+            return self._build(options, settings)
+        except NameError as error:
+            text = tr(
+                "The tool {tool} has the type {name}, which is not known when it runs. "
+                "Import or define it at the top of the module, outside `if TYPE_CHECKING`.",
+                tool=options["name"],
+                name=error.name,
+            )
+            raise RavenError(text) from error
+        except PydanticUserError as error:
+            text = tr(
+                "The tool {tool} has a parameter that a model cannot write as JSON ({why}). "
+                "Use plain types, enums or pydantic models.",
+                tool=options["name"],
+                why=error.message.splitlines()[0].partition(". ")[0],
+            )
+            raise RavenError(text) from error
+
+    def _build(self, options: dict[str, Any], settings: object) -> Tool:
+        if inspect.isasyncgenfunction(self.function):
+            text = tr(
+                "The tool {name} must return its result. To report as it goes, take a Progress.",
+                name=options["name"],
+            )
+            raise RavenError(text)
         hints = get_type_hints(self.function, include_extras=True)
         fields: dict[str, Any] = {}
         names: dict[str, str] = {}
@@ -103,11 +141,11 @@ class FunctionTool:
                     "The parameter {name} of {tool} needs a type.", name=name, tool=options["name"]
                 )
                 raise RavenError(text)
-            if hints[name] is Turn:
+            if (kind := _bare(hints[name])) is Turn:
                 wants_turn.append(name)
-            elif hints[name] is Progress:
+            elif kind is Progress:
                 wants_progress.append(name)
-            elif settings is not None and hints[name] is type(settings):
+            elif settings is not None and kind is type(settings):
                 fixed[name] = settings
             else:
                 # Under an alias, a parameter may be called `json` or `copy`, as no field can.
@@ -146,11 +184,15 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
         raise RavenError(tr("@tool has no option {name!r}. {hint}", name=name, hint=hint))
     if function is None:
         return lambda function: FunctionTool(function, options)
+    if not callable(function):
+        raise RavenError(tr('@tool takes its options by name, as in @tool(name="search").'))
     return FunctionTool(function, options)
 
 
 def tools_in(plugin: object) -> list[FunctionTool]:
     """The tools at the top of a plugin's module, but for those that it took from another."""
+    if type(plugin) is FunctionTool:
+        return [plugin]
     found = (
         each for each in getattr(plugin, "__dict__", {}).values() if type(each) is FunctionTool
     )
@@ -180,6 +222,13 @@ def as_result(value: object) -> ToolResult:
                 files=tuple(file for part in parts for file in part.files),
             )
     return ToolResult(to_json(value, fallback=str).decode())
+
+
+def _bare(hint: Any) -> Any:
+    """Without `Annotated` and `| None`."""
+    inner = [each for each in get_args(hint) if each is not NoneType]
+    optional = get_origin(hint) in (Union, UnionType) and len(inner) == 1
+    return _bare(inner[0]) if optional or get_origin(hint) is Annotated else hint
 
 
 def _field(name: str, hint: Any, default: Any) -> tuple[Any, Any]:
