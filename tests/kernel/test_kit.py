@@ -5,7 +5,7 @@ import threading
 from enum import Enum
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr
 
 from raven_kernel import (
     Ask,
@@ -177,3 +177,25 @@ def test_a_command_that_expands_is_an_ordinary_message(raven):
     raven.use(hooks(register_slash_commands)).run("/ask why", say("Because."))
     assert raven.model.requests[0].messages[0].text == "/help why?"
     assert raven.channel.texts == ["Because."]
+
+
+def test_a_single_tool_is_a_plugin_and_a_text_is_a_step(raven):
+    @tool
+    def two() -> int:
+        """Give two."""
+        return 2
+
+    assert raven.use(two).run("Go.", call("two"), "It is {result}.").text == "It is 2."
+
+
+def test_a_script_that_is_too_short_fails_the_test(raven):
+    with pytest.raises(AssertionError, match="End the script with say"):
+        raven.run("Go.", call("anything"))
+
+
+def test_a_secret_setting_may_be_given_as_one(raven):
+    class Settings(BaseModel):
+        login: SecretStr
+
+    raven.use(plugin("vault", Settings=Settings), login=SecretStr("hush"))
+    assert raven.app.plugins["vault"].settings.login.get_secret_value() == "hush"

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, SecretStr, ValidationError
 from pydantic_core import ErrorDetails, to_json
 
 from raven_kernel.errors import ConfigError, suggest
@@ -89,6 +89,8 @@ def _expand(value: Any, path: KeyPath, unset: dict[KeyPath, Fault]) -> Any:
             return {key: _expand(item, (*path, key), noted) for key, item in value.items()}
         case list():
             return [_expand(item, (*path, index), unset) for index, item in enumerate(value)]
+        case SecretStr():
+            return value.get_secret_value()  # as JSON, it would be a row of stars
         case str() if isinstance(value, Untyped) or _VARIABLE.search(value):
             return Untyped(well_formed(_VARIABLE.sub(variable, value)))
     return value

@@ -19,7 +19,7 @@ from raven_kernel.hookspecs import hookimpl
 from raven_kernel.messages import ToolCall
 from raven_kernel.plugins import discover, name_of
 from raven_kernel.services import APPROVER, CLOCK, Approval, Service
-from raven_kernel.testing.stand_ins import FakeChannel, MovableClock, ScriptedModel, Step
+from raven_kernel.testing.stand_ins import RAN_OUT, FakeChannel, MovableClock, ScriptedModel, Step
 from raven_kernel.turns import Actor, Reply, Turn
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class Harness:
     settings  dotted keys, read when it starts
     services  objects that outrank the plugins' own, read when it starts
     approves  the person's answer to every approval; `None` is nobody there
-    strict    whether a plugin that fails to start, or a hook that raises, fails the test
+    strict    whether a failed plugin or hook, or a script that is too short, fails the test
     """
 
     def __init__(self, home: Path, workspace: Path) -> None:
@@ -77,7 +77,10 @@ class Harness:
         """One turn from the fake channel, in which the model takes the script's steps."""
         self.model.steps.extend(script)
         fields.setdefault("actor", Actor(channel="fake", chat="main"))
-        return self.wait(self.app.run(text, session=session, **fields))
+        reply = self.wait(self.app.run(text, session=session, **fields))
+        if self.strict and RAN_OUT in (reply.error or ""):
+            raise AssertionError(f"{RAN_OUT} End the script with say(...).")
+        return reply
 
     def call_tool(self, name: str, /, **arguments: Any) -> str:
         """Run a tool as a model would, gates included, and return the text that it would see."""

@@ -15,8 +15,9 @@ from raven_kernel.services import Clock
 from raven_kernel.turns import Reply, new_id
 
 SETTLE_SECONDS = 2
+RAN_OUT = "The model was asked more often than its script allows."
 
-Step = Message | list[Message] | Exception | Callable[[ModelRequest], Awaitable[Message]]
+Step = str | Message | list[Message] | Exception | Callable[[ModelRequest], Awaitable[Message]]
 
 
 def say(text: str) -> Message:
@@ -40,10 +41,12 @@ class ScriptedModel(Provider):
 
     async def complete(self, request: ModelRequest, emit: Emit) -> ModelResponse:
         self.requests.append(request)
-        assert self.steps, "The model was asked more often than its script allows."
+        assert self.steps, RAN_OUT
         step = self.steps.popleft()
         if isinstance(step, Exception):
             raise step
+        if isinstance(step, str):
+            step = say(step)
         if isinstance(step, list):
             step = Message("assistant", calls=tuple(each for one in step for each in one.calls))
         message = step if isinstance(step, Message) else await step(request)
