@@ -49,6 +49,7 @@ async def mine(**options):
         ('[[fallbacks]]\nmodel = "a/b"\napikey = "x"', "fallbacks[0].apikey: unknown key. Did"),
         ('[[fallbacks]]\napi_key = "x"', "fallbacks[0].model: this setting is required"),
         ("[plugins.shel]", "plugins.shel: no plugin 'shel' is installed. Did you mean 'shell'?"),
+        ("[plugins.deleted_file]", "raven config unset plugins.deleted_file"),
         ("[plugins.shel]\nenabled = false", "Did you mean 'shell'?"),
         ("[plugins.shell]\nenabeld = false", "Did you mean 'enabled'?"),
         ('[plugins.shell]\nenabled = "no"', "plugins.shell.enabled: must be a valid boolean"),

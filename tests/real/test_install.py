@@ -249,6 +249,7 @@ def test_an_editable_checkout_in_a_venv_without_pip(small, tmp_path, asked, writ
     assert "placed.x: unknown key" in refused(raven, "plugins", "install", wheel("placed"))
     run(raven, "plugins", "uninstall", "weather", "placed")
     assert '[plugins.weather] # mine\ncity = "Oslo"\nenabled = false' in settings.read_text()
+    assert "[plugins.placed]\nx = 1\nenabled = false\nuninstalled = true" in settings.read_text()
     assert "weather" not in run(raven, "plugins", "list", "--profile", "out")
     run(raven, "plugins", "uninstall", "places", "--yes")
     assert "places" not in states(raven)

@@ -30,7 +30,8 @@ def select(
     dropped = {name for name, each in switches.items() if not (each.enabled or name in named)}
     dropped.update(without)
     for name in (name for name in (*switches, *named, *without) if name not in known):
-        near = nearest(name, known, 0.75)
+        was_installed = name in switches and switches[name].uninstalled
+        near = None if was_installed else nearest(name, known, 0.75)
         # What is turned off need not be installed, but a misspelling would leave it on.
         if (safe_mode and name not in named) or (name in dropped and not near):
             dropped.add(name)
@@ -38,6 +39,10 @@ def select(
         where = f"{config.locate(('plugins', name))}: " if name in switches else ""
         hint = f" {suggest(name, known)}" if near else ""
         mend = "" if name in dropped else f" {how_to_install(name)}"
+        if where and mend and not near:
+            mend += "\n" + tr(
+                "To drop its table, run: raven config unset plugins.{name}", name=name
+            )
         raise ConfigError(where + tr("no plugin {name!r} is installed.", name=name) + hint + mend)
     # The last mention decides the place: the unmentioned, the file's order, the options'.
     mentions = [*(name for name in known if not known[name].optional), *switches, *named]

@@ -113,3 +113,4 @@ class Switches(_Table):
 
     enabled: bool = True
     required: bool | None = None
+    uninstalled: bool = False

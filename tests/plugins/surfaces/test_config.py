@@ -344,7 +344,7 @@ SECRETS = """
     password = 7654321
     tokens = { one = "hush" }
     api_keys = ["hush"]
-    room = "plain"
+    room = "hush"
     [profiles.p.set]
     api_key = "hush"
     plugins.x.phrase = "hush"
@@ -362,7 +362,7 @@ def test_secrets_are_hidden(file, write, monkeypatch, command):
     shown = done(*command.split()).output
     assert "hush" not in shown
     assert "7654321" not in shown
-    assert shown.count("plain") == {"get plugins": 3, "get base_url": 1}.get(command, 5)
+    assert shown.count("plain") == {"get plugins": 2, "get base_url": 1}.get(command, 4)
 
 
 def test_the_schema_takes_a_right_file_and_refuses_wrong_ones(file):

@@ -49,10 +49,15 @@ def _of_plugin(known: Known, tree: Json, name: str, near: Key) -> Iterator[Fault
     yield from _check(create_model("Switches", **fields), switches, key)
     if name not in known.plugins:
         # What is turned off need not be installed, but a misspelling would leave it on.
-        if (misspelt := get_close_matches(name.lower(), known.plugins, 1, 0.75)) or not off:
-            text = tr("no plugin {name!r} is installed.", name=name)
-            mend = tr("To install it, run: raven plugins install {name}", name=shlex.quote(name))
-            yield Fault(key, f"{text} {suggest(name, known.plugins) if misspelt else mend}")
+        said = [tr("no plugin {name!r} is installed.", name=name)]
+        if not table.get("uninstalled") and get_close_matches(name.lower(), known.plugins, 1, 0.75):
+            said.append(suggest(name, known.plugins))
+        if not off:
+            said.append(
+                tr("To install it, run: raven plugins install {name}", name=shlex.quote(name))
+            )
+        if said[1:]:
+            yield Fault(key, " ".join(said))
     elif not off or (len(near) > 2 and near[2] not in SWITCHES):
         own = {each: value for each, value in table.items() if each not in SWITCHES}
         if model := known.model(name):

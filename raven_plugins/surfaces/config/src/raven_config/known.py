@@ -12,7 +12,7 @@ from raven_config.keys import Key, dotted
 from raven_config.layers import bare_raven
 from raven_kernel import ConfigError, Json, split_key, suggest, tr
 
-SWITCHES = {"enabled": {"type": "boolean"}, "required": {"type": "boolean"}}
+SWITCHES = {name: {"type": "boolean"} for name in ("enabled", "required", "uninstalled")}
 
 
 class Known:

@@ -53,8 +53,8 @@ def is_secret(known: Known, key: Key, value: Any) -> bool:
     own = key[3:] if key[0] == "profiles" and len(key) > 3 else key
     if own[0] == "plugins" and len(own) > 2:
         # Only its own code could tell which of its settings are secret.
-        if own[1] in known.plugins and not known.model(str(own[1])):
-            return isinstance(value, str)
+        if isinstance(value, str) and not known.model(str(own[1])):
+            return True
         own = own[2:]
     names = [part for part in own if isinstance(part, str)]
     if any(name.lower() in SECRET_TABLES for name in names[-2:]):

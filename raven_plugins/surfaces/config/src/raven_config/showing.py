@@ -95,7 +95,7 @@ class InForce:
             return True
         if switch == "enabled" and name in profile.without:
             return False
-        if (stated := find(table, (switch,))) is not None or not plugin:
+        if (stated := find(table, (switch,))) is not None or not plugin or switch == "uninstalled":
             return stated
         if switch == "enabled":
             return table is not None or not plugin.optional

@@ -1,10 +1,9 @@
 """Turns plugins on and off in the settings file, and takes them out of it."""
 
 from collections.abc import Collection, Sequence
-from difflib import get_close_matches
 
 from raven_config import SettingsFile, editing, settings_path
-from raven_kernel import Json, Plugin, Raven, tr, write_private
+from raven_kernel import Json, Plugin, Raven, tr
 from raven_manager.lookup import is_guard, not_installed
 from raven_manager.talk import confirm, remark, say
 
@@ -21,6 +20,8 @@ def switch(names: Sequence[str], on: bool, config: str | None, yes: bool = False
             has_table = name in file.tree.get("plugins", {})
             if has_table or name not in raven.plugins or raven.plugins[name].optional == on:
                 file.set(("plugins", name, "enabled"), on)
+            if name in raven.plugins:
+                file.unset(("plugins", name, "uninstalled"))
             if not on:
                 _stop_choosing(file, name)
     for name in names:
@@ -34,27 +35,16 @@ def confirm_for_guards(plugins: Sequence[Plugin], raven: Raven, yes: bool) -> No
         confirm(text, yes)
 
 
-def forget(names: Collection[str], remaining: Collection[str], config: str | None) -> None:
-    """Leave settings that start without these plugins. A table stays, turned off, if it can."""
-    with editing(path := settings_path(config)) as file:
+def forget(names: Collection[str], config: str | None) -> None:
+    """Leave settings that start without these plugins. A table stays, turned off."""
+    with editing(settings_path(config)) as file:
         for name in names:
             _stop_choosing(file, name)
             _drop_from_profiles(file, name)
-            if name not in file.tree.get("plugins", {}):
-                continue
-            # The kernel takes the table of an absent plugin with a near name for a misspelling.
-            if _looks_misspelt(name, remaining):
-                copy = path.with_name(f"{path.name}.with-{name}")
-                write_private(copy, file.original)
-                file.unset(("plugins", name))
-                remark(tr("Its settings are taken out; {file} still has them.", file=copy))
-            else:
+            if name in file.tree.get("plugins", {}):
                 file.set(("plugins", name, "enabled"), False)
-
-
-def _looks_misspelt(name: str, known: Collection[str]) -> bool:
-    name = name.lower()
-    return bool(get_close_matches(name, known, 1, 0.75)) or sorted(name) in map(sorted, known)
+                # Or it would be taken for a misspelling of any plugin with a near name.
+                file.set(("plugins", name, "uninstalled"), True)
 
 
 def _stop_choosing(file: SettingsFile, name: str) -> None:

@@ -50,7 +50,7 @@ def uninstall(names: Sequence[str], config: str | None, yes: bool) -> None:
     defaults = {normal(n.name) for n in needs(installed[HARNESS])} if HARNESS in installed else ()
     with installer_for(installed) as installer:
         (keeper := keeper_of(installer)).remove(going)
-    forget([name for name in plugins if name not in remaining], remaining, config)
+    forget([name for name in plugins if name not in remaining], config)
     for name in going:
         say(tr("Uninstalled {name}.", name=name))
         if name in defaults and type(keeper) is not Keeper:
