@@ -230,3 +230,26 @@ def test_listing_imports_nothing_that_installing_needs():
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "raven_manager.survey" in modules
     assert not {"packaging", "httpx2", "tomlkit"} & set(modules.split())
+
+
+def test_the_table_of_an_uninstalled_plugin_is_no_misspelling_and_keeps_its_secrets(cli, write):
+    table = '[plugins.shells]\nlogin = "hush"\nenabled = false\n'
+    file = write("config.toml", f"{table}uninstalled = true\n")
+    assert cli("tools").returncode == 0
+    done = cli("config", "show")
+    assert "shells.login" in done.stdout and "hush" not in done.stdout and not done.stderr
+
+    write("plugins/shells.py", "")
+    cli("plugins", "enable", "shells")
+    assert file.read_text() == table.replace("false", "true")
+
+
+def test_turning_on_an_absent_plugin_with_a_near_name_says_how_to_install_it(cli):
+    done = cli("config", "set", "plugins.shells.enabled", "true")
+    assert "Did you mean 'shell'?" in done.stderr and "plugins install shells" in done.stderr
+
+
+def test_testing_a_new_plugin_too_early_says_to_install_it(cli):
+    cli("plugins", "new", "early")
+    done = cli("plugins", "test", "./early")
+    assert done.returncode and "raven plugins install -e ./early" in done.stderr

@@ -185,6 +185,7 @@ async def test_a_gate_lets_a_large_call_pass_without_reading_it(ask, output):
         (["echo", '{"answer": "no"}'], "takes only deny, ask"),
         (["yes"], "more than 10,000,000 bytes"),
         (["no-such-program"], "not on PATH"),
+        (["python3 guard.py"], "Write its words as a list"),
         (["./missing.sh"], "there is no file"),
         (["./plain.sh"], "chmod +x"),
         (["./crlf.sh"], "Windows line endings"),

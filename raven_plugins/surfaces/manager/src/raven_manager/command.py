@@ -1,5 +1,7 @@
 """`raven plugins`. What a subcommand needs is imported when it runs, to keep `--help` quick."""
 
+import os
+import shlex
 import subprocess
 import sys
 from dataclasses import asdict
@@ -179,7 +181,16 @@ def test(arguments: tuple[str, ...]) -> None:
         remark(tr("Installing pytest in Raven's environment."))
         install_pytest()
     # With -P, a plugin's project folder cannot pass for its package.
-    sys.exit(subprocess.run([sys.executable, "-P", "-m", "pytest", *arguments]).returncode)
+    if status := subprocess.run([sys.executable, "-P", "-m", "pytest", *arguments]).returncode:
+        from raven_manager.distributions import is_uninstalled_project
+
+        if is_uninstalled_project(folder := next(filter(os.path.isdir, arguments), ".")):
+            text = tr(
+                "It is not installed. First run: raven plugins install -e {folder}",
+                folder=shlex.quote(folder),
+            )
+            remark(text)
+    sys.exit(status)
 
 
 def _settings(option: str | None) -> Config:

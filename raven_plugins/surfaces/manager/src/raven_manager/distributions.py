@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib import invalidate_caches
@@ -83,3 +84,11 @@ def plugins_in(distribution: Distribution) -> list[str]:
 
 def commands_in(distribution: Distribution) -> list[str]:
     return entries(distribution, "raven.commands")
+
+
+def is_uninstalled_project(folder: str) -> bool:
+    try:
+        project = tomllib.loads(Path(folder, "pyproject.toml").read_text("utf-8"))["project"]
+        return normal(project["name"]) not in scan()
+    except (OSError, ValueError, KeyError):
+        return False

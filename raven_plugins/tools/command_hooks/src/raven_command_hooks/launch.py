@@ -40,6 +40,9 @@ def prepare(program: Program, turn: Turn) -> Launch:
 
     name, *arguments = (os.path.expanduser(e) if e[:2] == "~/" else e for e in program.command)
     found = str(folder / name) if "/" in name else shutil.which(name, path=environment["PATH"])
+    if found is None and " " in name:
+        text = tr('No shell reads `command`. Write its words as a list, like ["python3", "a.py"].')
+        raise RavenError(text)
     if found is None:
         raise RavenError(
             tr(
