@@ -285,3 +285,19 @@ def test_an_archive_damaged_anywhere_gives_the_same_files_or_none(write, home, a
         archive.write_bytes(good[:at] + dice.choice([b"", dice.randbytes(1) + good[at + 1 :]]))
         done = CliRunner().invoke(main, ["restore", str(archive)], catch_exceptions=False)
         assert picture(home) == before if done.exit_code == 0 else not home.exists()
+
+
+def test_a_secret_under_a_plain_name_is_sought_too(write, archive, back_up, monkeypatch):
+    source = """
+        from pydantic import BaseModel, SecretStr
+
+        class Settings(BaseModel):
+            login: SecretStr
+            door: SecretStr | None = None
+    """
+    monkeypatch.setenv("DOOR", "hush5678")
+    write("plugins/vault.py", source)
+    write("config.toml", '[plugins.vault]\nlogin = "hush1234"\ndoor = "${DOOR}"')
+    write("notes.txt", "hush1234 and hush5678")
+    back_up()
+    assert contents(archive)["notes.txt"] == b"[secret] and [secret]"

@@ -47,7 +47,7 @@ class Redactor:
         hidden = masked(self._known, (), file.tree)
         blanks: list[Blank] = []
         for key, value in _leaves(file.tree):
-            named = any(SECRET_NAME.search(str(part)) for part in key)
+            named = any(SECRET_NAME.search(str(part)) for part in key) or self._declared(key)
             for variable in VARIABLE.findall(str(value)):
                 self.seeker.add(os.environ.get(variable, ""), named)
             if (shown := find(hidden, key)) != value and isinstance(shown, str):
@@ -70,6 +70,11 @@ class Redactor:
                 named = key and SURELY_SECRET.search(str(key[-1]))
                 if named and isinstance(value, str) and value.count(" ") < 2:
                     self.seeker.add(value, named=True)
+
+    def _declared(self, key: Key) -> bool:
+        """A `SecretStr`. A table of variables or headers has that type for plain values too."""
+        shapes = () if {"env", "headers"} & set(key) else self._known.shapes(key)
+        return any(shape.get("writeOnly") for shape in shapes)
 
     def _commented_out(self, line: re.Match[str]) -> str:
         text = line[0]
