@@ -50,6 +50,10 @@ class Attempts:
         """Why a whole file or bundle was passed over."""
 
     @cached_property
+    def files(self) -> list[Path]:
+        return self.folder.files()
+
+    @cached_property
     def saved(self) -> dict[str, Manifest]:
         return self.shelf.manifests()
 
@@ -74,7 +78,7 @@ class Attempts:
             return self.get(name)
         traced: defaultdict[str, list[Trace]] = defaultdict(list)
         holding = b'"turn","trace":' + to_json(name)[:-1]
-        for trace in self.folder.search(self.folder.files(), holding):
+        for trace in self.folder.search(self.files, holding):
             if trace.id.startswith(name):
                 traced[trace.id].insert(0, trace)
         if name in traced:
@@ -137,7 +141,7 @@ class Attempts:
         kept = [trace for each in attempt.copies for trace in children_in(each)]
         days = [each.file.parent.name for each in attempt.traces if each.file]
         since = min(days, default=None)
-        files = [e for e in self.folder.files() if e.parent.name >= since] if since else []
+        files = [e for e in self.files if e.parent.name >= since] if since else []
         traced = reversed(list(self.folder.search(files, b'"parent":"')))
         family, found = {each.id for each in attempt.traces}, []
         own = set(family)

@@ -142,7 +142,7 @@ def _prompt(trace: Trace, ref: str, paths: Paths) -> Any:
 
 
 def _outcome(moment: Moment, paths: Paths) -> Any:
-    payloads, end = moment.trace.payloads, moment.trace.end
+    payloads = moment.trace.payloads
     match span := moment.span:
         case ModelSpan():
             fresh = takewhile(lambda each: each.role != "assistant", reversed(_sent(moment)))
@@ -152,6 +152,7 @@ def _outcome(moment: Moment, paths: Paths) -> Any:
         case ToolSpan():
             call = {"name": span.name, "arguments": span.arguments, "status": span.status}
             return paths(call | {"result": payloads.message(span.result).text})
+    end = moment.trace.end
     return paths({"status": ending(moment.trace), "text": payloads.text(end.text) if end else ""})
 
 

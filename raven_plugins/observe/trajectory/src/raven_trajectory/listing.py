@@ -94,7 +94,7 @@ def _turns(attempts: Attempts) -> Iterator[list[Trace]]:
     """The traces of each id in a file. None in a file began after that was last written."""
     waiting: list[tuple[float, int, list[Trace]]] = []
     order = count()
-    for file in attempts.folder.files():
+    for file in attempts.files:
         with suppress(FileNotFoundError):
             # A file's clock is coarser than a turn's.
             written = file.stat().st_mtime + 0.05
