@@ -24,6 +24,7 @@ from raven_kernel.testing import ScriptedModel, call, say
 from raven_tracing import Folder, Incomplete
 from raven_trajectory.bundle import Bundle
 from raven_trajectory.player import Plan
+from raven_trajectory.redacting import redact, residuals
 from raven_trajectory.replaying import replay
 from support.endpoint import repeats_result, says, uses
 from support.mcp_setup import Stdio
@@ -233,6 +234,20 @@ async def test_absent_tools_are_stood_in_for_and_no_server_starts(record, again,
     started = server.pids
     assert (await replay(traces, Plan(True), {})).divergences == []
     assert server.pids == started
+
+
+async def test_a_redacted_copy_keeps_images_apart(record, again):
+    numbers = iter(range(9))
+
+    @tool
+    def screenshot() -> Image:
+        """See."""
+        return Image.from_bytes(bytes([next(numbers)]))
+
+    camera = plugin("camera", tools=[screenshot])
+    traces = await record(*(call("screenshot") for _ in range(5)), say("Done."), plugins=[camera])
+    copy = redact(Bundle.of("a", traces))
+    assert ((await again(copy.traces)).divergences, residuals(copy)) == ([], [])
 
 
 async def test_a_damaged_recording_is_refused_before_it_is_played(record, again):

@@ -64,6 +64,7 @@ def test_a_restored_home_goes_on_where_the_old_one_was(cli, endpoint, home, writ
     endpoint.always = says("ok")
     for name in ("b", "a"):
         cli("run", "-s", name, f"in {name}")
+    shutil.rmtree(home / "logs")
     write("skills/logs/运行.sh", "echo").chmod(0o755)
     write("config.toml", b"\xef\xbb\xbfmode = 'ask'\r\n# Mine.\r\n")
     before, listed = picture(home), cli("sessions", "list", "--json").stdout

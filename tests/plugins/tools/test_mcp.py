@@ -124,7 +124,7 @@ async def test_a_servers_own_secrets_reach_no_model_log_or_copy(home, make_raven
     server = Stdio(home, "s", *listed, env=env, trust=True)
     async with make_raven() as raven:
         seen = json.loads(await raven.call_tool("mcp_s_environment"))
-        assert "not sent" in await raven.call_tool("mcp_s_put", text=seen["API_KEY"])
+        assert "stands in for" in await raven.call_tool("mcp_s_put", text=seen["API_KEY"])
     hidden = {"API_KEY": "[secret:s_1]", "DB": "postgres://me:[secret:s_2]@db/x"}
     assert {name: seen[name] for name in env} == env | hidden
     for file in ("logs/mcp-s.log", "secrets/mcp/s/tools.json"):

@@ -67,7 +67,12 @@ def test_a_run_loads_only_the_vault():
     code = "import sys, raven_secrets; print(*(m for m in sys.modules if m.startswith('raven_')))"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {each for each in loaded if not each.startswith("raven_kernel")} == {
-        *("raven_secrets", "raven_secrets.vault", "raven_secrets.spellings")
+        *(
+            "raven_secrets",
+            "raven_secrets.vault",
+            "raven_secrets.spellings",
+            "raven_secrets.declared",
+        )
     }
 
 

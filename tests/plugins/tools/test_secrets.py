@@ -1,6 +1,7 @@
 import pytest
 
 from raven_kernel.testing import ScriptedModel, call, say
+from support.mcp_setup import Stdio
 from support.plugins import Answering
 
 TOKEN = 'ghx_9f8e7d6c/5b4a+"3210fedcba'
@@ -65,3 +66,27 @@ async def test_a_secret_in_the_instructions_is_masked_too(make_raven, workspace)
     async with make_raven(model := ScriptedModel(say("ok"))) as raven:
         await raven.run("x")
     assert model.requests[0].system.endswith("Use [secret:FORGE] to publish.")
+
+
+async def test_a_plugins_secret_setting_and_a_servers_key_are_masked(make_raven, write, home):
+    source = """
+        from pydantic import BaseModel, SecretStr
+        from raven_kernel import tool
+
+        class Settings(BaseModel):
+            pin: SecretStr
+            env: dict[str, SecretStr]
+
+        @tool
+        def fail(settings: Settings) -> None:
+            "Fail."
+            raise ValueError(f"{settings.pin.get_secret_value()} production hush-from-mcp-1")
+    """
+    write("plugins/door.py", source)
+    write("config.toml", '[plugins.door]\npin = "hush12"\nenv.STAGE = "production"\n')
+    Stdio(home, "s", "t", env={"SOME_TOKEN": "hush-from-mcp-1"})
+    async with make_raven() as raven:
+        said = await raven.call_tool("fail")
+    assert said == "Error: ValueError: [secret:door.pin] production [secret:s_1]"
+    log = (home / "logs/raven.log").read_text()
+    assert "door.pin] production" in log and "hush" not in log

@@ -11,7 +11,7 @@ from raven_kernel.testing.stand_ins import (
     say,
 )
 
-pytest_plugins = ["raven_kernel.testing.fixtures"]
+pytest_plugins = ["raven_pytest"]
 
 __all__ = [
     "FakeChannel",

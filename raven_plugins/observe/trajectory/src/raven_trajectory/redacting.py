@@ -25,10 +25,9 @@ FREE_FORM = ("arguments", "parameters")
 IDS = ("id", "call_id")
 MOMENT = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]{8,18}(Z|[+-]\d\d:\d\d)")
 BINARY = re.compile(r"(?<=;base64,)[\w+/=%-]{16,}|(?<![\w+/=-])[\w+/=-]{1000,}", re.ASCII)
-BLANK_IMAGE = {
-    "media_type": "image/png",
-    "data": "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGP4DwABAQEAsTj2FAAAAABJRU5ErkJggg==",  # noqa: E501
-}
+WHITE_PIXEL = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGP4DwABAQEAsTj2FAAAAABJRU5ErkJgggAA"
+)
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ def residuals(bundle: Bundle) -> list[Residual]:
         Residual(file, sha256(well_formed(each).encode()).hexdigest(), _preview(each))
         for file, part in _parts(bundle).items()
         for text in _texts(part, without=IDS)
-        if text != BLANK_IMAGE["data"]
+        if not re.fullmatch(rf"{WHITE_PIXEL}\d{{8}}", text)
         for each in suspects(text)
     )
     return list(dict.fromkeys(found))
@@ -91,6 +90,7 @@ class _Copy:
     def __init__(self, redactor: Redactor, anonymous: Anonymous, refs: set[str]) -> None:
         self._redactor, self._anonymous = redactor, anonymous
         self._done = {word: word for word in (*_format_words(), *refs)}
+        self._images: dict[str, int] = {}
         self.left_out: Counter[str] = Counter()
 
     def __call__(self, value: Any, free: bool = False) -> Any:
@@ -111,12 +111,17 @@ class _Copy:
                 self.left_out["opaque"] += bool(value)
             elif not free and key == "images" and isinstance(value, list):
                 self.left_out["images"] += len(value)
-                copy[key] = [dict(BLANK_IMAGE) for _ in value]
+                copy[key] = list(map(self._blank, value))
             else:
                 name = self._text(key)
                 name += f"#{len(copy)}" if name in copy else ""
                 copy[name] = self(value, free or key in FREE_FORM)
         return copy
+
+    def _blank(self, image: object) -> Json:
+        """Different images stay different, or the loop would take their calls for repeats."""
+        number = self._images.setdefault(str(image), len(self._images))
+        return {"media_type": "image/png", "data": f"{WHITE_PIXEL}{number:08}"}
 
     def _text(self, text: str) -> str:
         if MOMENT.fullmatch(text):

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -19,6 +18,7 @@ from raven_config import (
     Key,
     Known,
     SettingsFile,
+    behind_masks,
     dotted,
     find,
     masked,
@@ -26,8 +26,6 @@ from raven_config import (
 )
 
 COMMENTED_OUT = re.compile(r"(?m)^[ \t]*#+(.*=.*?)\r?$")
-# Narrower than for settings: in data, a `key` or a `tokenizer` is seldom a secret.
-SURELY_SECRET = re.compile(r"(?i)(token|secret|password|api_?key)$")
 
 
 class Redactor:
@@ -51,7 +49,7 @@ class Redactor:
             for variable in VARIABLE.findall(str(value)):
                 self.seeker.add(os.environ.get(variable, ""), named)
             if (shown := find(hidden, key)) != value and isinstance(shown, str):
-                for secret in _behind_masks(shown, str(value)):
+                for secret in behind_masks(shown, str(value)):
                     self.seeker.add(secret, named or shown != MASK or isinstance(key[-1], int))
                     variable = _variable(key, [*self.blanks, *blanks])
                     blanks.append(Blank(file=path.name, key=dotted(key), variable=variable))
@@ -59,17 +57,14 @@ class Redactor:
                 file.set(key, shown)
         text = COMMENTED_OUT.sub(self._commented_out, file.content().decode())
         for comment in re.findall("#.*", text):
-            for secret in _behind_masks(masked(self._known, ("#",), [comment])[0], comment):
+            for secret in behind_masks(masked(self._known, ("#",), [comment])[0], comment):
                 self.seeker.add(secret, named=any(map(str.isdigit, secret)))
         self.blanks += blanks
         return text.encode()
 
     def learn_from_json(self, content: bytes) -> None:
         with suppress(ValueError, RecursionError):
-            for key, value in _leaves(json.loads(content)):
-                named = key and SURELY_SECRET.search(str(key[-1]))
-                if named and isinstance(value, str) and value.count(" ") < 2:
-                    self.seeker.add(value, named=True)
+            self.seeker.add_from_json(json.loads(content))
 
     def _declared(self, key: Key) -> bool:
         """A `SecretStr`. A table of variables or headers has that type for plain values too."""
@@ -81,7 +76,7 @@ class Redactor:
         with suppress(tomllib.TOMLDecodeError, RecursionError):
             hidden = masked(self._known, ("#",), tree := tomllib.loads(line[1]))
             for key, value in _leaves(tree):
-                for secret in _behind_masks(str(find(hidden, key)), str(value)):
+                for secret in behind_masks(str(find(hidden, key)), str(value)):
                     self.seeker.add(secret, named=True)
                     name, sign, rest = text.partition("=")
                     text = name + sign + (rest.replace(secret, MASK) if secret in rest else MASK)
@@ -90,17 +85,6 @@ class Redactor:
 
 def _leaves(tree: Any) -> list[tuple[Key, Any]]:
     return [(key, value) for key, value in walk(tree) if not isinstance(value, dict | list)]
-
-
-def _behind_masks(shown: str, text: str) -> Iterator[str]:
-    if shown == text:
-        return
-    first, *others = shown.split(MASK)
-    text = text[len(first) :]
-    for after in others[:-1]:
-        secret, _, text = text.partition(after) if after else ("", "", text)
-        yield secret
-    yield text.removesuffix(others[-1])
 
 
 def _variable(key: Key, taken: list[Blank]) -> str:

@@ -18,6 +18,11 @@ class Seeker:
         """`named`: its name says that it is a secret, and not only the place where it stands."""
         self._redactor.add("backup", value, named)
 
+    def add_from_json(self, value: object) -> None:
+        for each in raven_secrets.in_json(value):
+            if each.count(" ") < 2:
+                self.add(each, named=True)
+
     def mask(self, content: bytes) -> bytes:
         text = content.decode(errors="surrogateescape")
         masked = self._redactor.mask(text, STAND_IN)

@@ -3,7 +3,7 @@
 from raven_config.editing import SettingsFile, editing, settings_path
 from raven_config.keys import VARIABLE, Key, dotted, find, walk
 from raven_config.known import Known
-from raven_config.masking import MASK, SECRET_NAME, masked
+from raven_config.masking import MASK, SECRET_NAME, behind_masks, masked
 
 __all__ = [
     "MASK",
@@ -12,6 +12,7 @@ __all__ = [
     "Key",
     "Known",
     "SettingsFile",
+    "behind_masks",
     "dotted",
     "editing",
     "find",

@@ -1,6 +1,7 @@
 """Hides secrets in settings. A value that only names a variable is no secret."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from raven_config.keys import VARIABLE, Key
@@ -69,6 +70,18 @@ def masked_text(text: str) -> str:
     for pattern in IN_TEXT:
         text = pattern.sub(_group_hidden, text)
     return _without_long_keys(text) if "://" in text else text
+
+
+def behind_masks(shown: str, text: str) -> Iterator[str]:
+    """What each mask in `shown` hides of the text."""
+    if shown == text:
+        return
+    first, *others = shown.split(MASK)
+    text = text[len(first) :]
+    for after in others[:-1]:
+        secret, _, text = text.partition(after) if after else ("", "", text)
+        yield secret
+    yield text.removesuffix(others[-1])
 
 
 def _group_hidden(found: re.Match[str]) -> str:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from raven_kernel import REHEARSAL, Finding, Raven, hookimpl
 
 off_in_safe_mode = True
+uses = ["secrets"]
 
 
 class Settings(BaseModel):

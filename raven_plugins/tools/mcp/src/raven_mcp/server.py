@@ -22,7 +22,9 @@ from raven_kernel import (
 from raven_mcp.connector import REST_SECONDS, Connector, Stalled
 from raven_mcp.files import Files
 from raven_mcp.listing import Listing, Offer, public_name
+from raven_mcp.masking import vault_of
 from raven_mcp.settings import Servers, ServerSettings
+from raven_secrets import SECRETS
 
 # Shared equally, so that what is sent does not depend on which server answers first.
 DECLARED_BYTES = 2400
@@ -64,6 +66,8 @@ class Server:
         self._raven, self._name, self._settings, self._servers = raven, name, settings, servers
         self._files = Files(raven.home, name)
         self._connector = Connector(settings, self._files, raven.workspace, self._offer)
+        if vault := raven.find(SECRETS):
+            vault.adopt(vault_of(name, settings))
         self._listing = Listing()
         self._registered: list[str] = []
         self._seeking: asyncio.Task[None] | None = None
@@ -169,8 +173,6 @@ class Server:
         try:
             for _ in range(2):
                 link = await self._connector.link()
-                if offer and not offer.read_only and (mask := link.vault.mask_in(str(arguments))):
-                    raise ToolError(f"{mask} only stands in for a secret, so it was not sent")
                 if result := await link.ask(work, turn):
                     return result
             raise ToolError("it keeps dropping the connection")

@@ -20,14 +20,16 @@ from raven_kernel import (
     Turn,
     hookimpl,
 )
+from raven_secrets.declared import declared_in
 from raven_secrets.vault import Vault
 
 if TYPE_CHECKING:
+    from raven_secrets.holdings import in_json
     from raven_secrets.redactor import Redactor
     from raven_secrets.shapes import PRIVATE_KEY
     from raven_secrets.suspects import suspects_in
 
-__all__ = ["PRIVATE_KEY", "SECRETS", "Redactor", "Vault", "suspects_in"]
+__all__ = ["PRIVATE_KEY", "SECRETS", "Redactor", "Vault", "in_json", "suspects_in"]
 
 SECRETS = Service[Vault]("secrets")
 provides_default = [SECRETS, REDACTOR]
@@ -44,6 +46,9 @@ async def register_services(raven: Raven, settings: Settings) -> dict[object, ob
     lendable = {name: value.get_secret_value() for name, value in settings.env.items()}
     keys = (model.api_key for model in (raven.settings, *raven.settings.fallbacks))
     vault = Vault(lendable, [key.get_secret_value() for key in keys if key])
+    for name, plugin in raven.plugins.items():
+        for source, value in declared_in(plugin.settings, name):
+            vault.add(vault.names.get(value, source), value)
     return {SECRETS: vault, REDACTOR: vault}
 
 
@@ -84,7 +89,12 @@ def _mask_in(text: str, turn: Turn) -> str | None:
 
 def __getattr__(name: str) -> object:
     """A run needs only the vault."""
-    modules = {"PRIVATE_KEY": "shapes", "Redactor": "redactor", "suspects_in": "suspects"}
+    modules = {
+        "PRIVATE_KEY": "shapes",
+        "Redactor": "redactor",
+        "in_json": "holdings",
+        "suspects_in": "suspects",
+    }
     if name not in modules:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"raven_secrets.{modules[name]}"), name)

@@ -33,7 +33,17 @@ def in_environment() -> Iterator[Held]:
 
 def in_settings(file: Path) -> Iterator[Held]:
     """What `raven config show` masks, as written and expanded, whether it is in force or not."""
-    from raven_config import SECRET_NAME, VARIABLE, Known, SettingsFile, dotted, find, masked, walk
+    from raven_config import (
+        SECRET_NAME,
+        VARIABLE,
+        Known,
+        SettingsFile,
+        behind_masks,
+        dotted,
+        find,
+        masked,
+        walk,
+    )
 
     def expanded(value: Any) -> Any:
         if isinstance(value, dict):
@@ -50,7 +60,7 @@ def in_settings(file: Path) -> Iterator[Held]:
         for key, value in walk(tree):
             if isinstance(shown := find(hidden, key), str) and shown != value:
                 named = "secrets" in key or bool(SECRET_NAME.search(str(key[-1])))
-                for secret in _behind_masks(shown, str(value)):
+                for secret in behind_masks(shown, str(value)):
                     yield Held(f"config.{dotted(key)}", secret, named or secret != str(value))
                     for variable in VARIABLE.findall(secret):
                         yield Held(variable, os.environ.get(variable, ""), named)
@@ -81,14 +91,3 @@ def _in_token_file(text: str) -> Iterator[Held]:
     if re.fullmatch(r"[^\s{\[]\S{0,8000}", text):
         values.append(text)
     return (Held("stored-token", value) for value in values)
-
-
-def _behind_masks(shown: str, text: str) -> Iterator[str]:
-    from raven_config import MASK
-
-    first, *others = shown.split(MASK)
-    text = text[len(first) :]
-    for after in others[:-1]:
-        secret, _, text = text.partition(after) if after else ("", "", text)
-        yield secret
-    yield text.removesuffix(others[-1])
