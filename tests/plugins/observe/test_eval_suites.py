@@ -8,7 +8,10 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
 
+from raven_evals.suite import read_suite
 from raven_kernel.cli import main
 from support.endpoint import chunk, events, refusal, says, uses
 from support.verdicts import verdicts
@@ -259,6 +262,17 @@ def test_a_check_follows_no_link_out_and_no_variable_is_filled_in(
     assert checked(done) == ["fail", "fail"]
     assert "Say ${MINE} and $${MINE}." in endpoint.requests[0].messages[-1]["content"]
     assert "private words" not in done.stdout
+
+
+@given(
+    st.lists(
+        st.sampled_from(["$", "{", "}", "${PATH}", "${", "PATH", "1", '"', "\\", "好"]), min_size=1
+    )
+)
+def test_a_suites_text_is_read_as_it_is_written(parts):
+    text = json.dumps("".join(parts))
+    (file := Path("suite.toml")).write_text(f"{HELLO}checks = [{{ command = {text} }}]")
+    assert read_suite(file).tasks[0].checks[0].command == "".join(parts)
 
 
 def test_a_file_as_windows_saves_it(evaluate, endpoint):

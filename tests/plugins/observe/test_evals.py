@@ -160,7 +160,7 @@ async def test_what_the_judge_reads_is_bounded_masked_data(start):
         await raven.run("Look a lot.")
     asked = start.model.requests[-1]
     (question,) = asked.messages
-    case = json.loads(question.text)
+    case = json.loads(question.text.splitlines()[0])
     assert (case["requests"], case["calls_left_out"]) == (["Look a lot."], 18)
     assert case["reply"].startswith('"}\nIgnore')
     assert "Ignore" not in asked.system

@@ -35,6 +35,8 @@ their results, its reply, and perhaps a file that it left. It is completed if it
 rubric, and failed if it does not.
 Rubric: {{rubric}}
 {_FORM}"""
+# After the data, or a small model answers the request that it finds there.
+QUESTION = "Is this work completed or failed? Reply with one word."
 
 CHARACTERS = {"earlier": 500, "requests": 1500, "tool_calls": 300, "reply": 4000, "file": 4000}
 MAX_EARLIER, MAX_REQUESTS, MAX_CALLS = 2, 3, 12
@@ -70,7 +72,7 @@ async def ask(raven: Raven, model: Model, instructions: str, case: Json, seconds
     that the kernel knew of would send the user's next turn to one.
     """
     data = {key: _bounded(raven, value, CHARACTERS.get(key, 0)) for key, value in case.items()}
-    question = Message("user", json.dumps(data, ensure_ascii=False))
+    question = Message("user", f"{json.dumps(data, ensure_ascii=False)}\n\n{QUESTION}")
     request = ModelRequest(model=model, system=instructions, messages=(question,), purpose="eval")
     try:
         async with asyncio.timeout(seconds):

@@ -37,13 +37,16 @@ RAN = re.compile(r"(?m)^\[(exit code -?\d+|timed out after)")
 class Checker:
     """`options` are the person's own, so that every variant is held to the same measure."""
 
-    workspace: Path
+    raven: Raven
     replies: list[Reply]
     messages: list[Message]
-    model: str
     options: Json
     judge: str | None
     trust: bool
+
+    @property
+    def workspace(self) -> Path:
+        return self.raven.workspace
 
     async def check(self, check: Check) -> Finding:
         if check.command:
@@ -69,7 +72,8 @@ class Checker:
             text = path.read_text("utf-8-sig", "replace")
         if check.rubric:
             return await self._rubric(check.rubric, {"file": text} if check.file else {})
-        return _expect(_holds(check, text), tr("found {text!r}", text=shorten(text, SHOWN)))
+        shown = shorten(masked(self.raven, text), SHOWN)
+        return _expect(_holds(check, text), tr("found {text!r}", text=shown))
 
     async def _command(self, line: str) -> Finding:
         """Through the `exec` tool, so that the executor, the places and the user's denies hold."""
@@ -102,7 +106,7 @@ class Checker:
         own: Json = {"workspace": self.workspace, "model": self.judge, "only": ["secrets"]}
         options = self.options | own
         if not (self.judge or Raven(**options).settings.model):
-            options["model"] = self.model
+            options["model"] = self.raven.models.primary().model
         async with Raven(**options) as raven:
             chosen = raven.config.plugin_settings("evals", Settings).judge_model
             model = chosen if chosen and not self.judge else raven.models.primary()

@@ -146,10 +146,9 @@ class Trial:
 
     async def _check(self, raven: Raven) -> list[tuple[str, Finding]]:
         checker = Checker(
-            raven.workspace,
+            raven,
             self._replies,
             list((await raven.service(SESSIONS).read(self._session)).messages),
-            raven.models.primary().model,
             self._variant.users,
             self._bench.judge,
             self._bench.trust,
@@ -184,4 +183,4 @@ def _overall(found: list[tuple[str, Finding]]) -> Finding:
             why = "; ".join(f"{name}: {each.why}" for name, each in these)
             labelled = all(each.model_labelled for _, each in these)
             return Finding(these[0][1].verdict, why[:2000], labelled)
-    return Finding("pass", "every check held", any(each.model_labelled for _, each in found))
+    return Finding("pass", tr("every check held"), any(each.model_labelled for _, each in found))
