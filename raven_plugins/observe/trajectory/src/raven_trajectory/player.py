@@ -29,6 +29,7 @@ from raven_kernel import (
     TurnRequest,
     TurnStarted,
     hookimpl,
+    tr,
 )
 from raven_tracing import JoinedSpan, ModelSpan, ToolSpan, Trace
 from raven_trajectory.clock import IN_A_TURN, RecordedClock
@@ -116,7 +117,7 @@ class Player(Provider, Control):
         if request.purpose == "main" and turn is self._turn and not self.stopped:
             self._compare_request(request, steps[0] if steps else None, turn)
         if self.stopped or not steps:
-            raise RavenError("The replay has no answer to this request.")
+            raise _no_answer()
         self.clock.reach((span := steps.popleft()).at)
         self._attempts[request.purpose] = self._attempts_of(span)
         return await turn.raven.models.call(request, turn)
@@ -146,7 +147,7 @@ class Player(Provider, Control):
         if attempt is None and request.purpose == "main":
             self._run_out("llm", self._outcome.steps - 1, "attempt", "made")
         if not isinstance(attempt, ModelResponse):
-            raise attempt or RavenError("The replay has no answer to this request.")
+            raise attempt or _no_answer()
         if attempt.message.text:
             await emit(TextDelta(attempt.message.text))
         return attempt
@@ -240,6 +241,10 @@ class Player(Provider, Control):
     def _request(self, ref: str) -> TurnRequest:
         turn, recorded = self._trace.turn, vars(self._payloads.request(ref))
         return self._raven.request(session=turn.session, origin=turn.origin, **recorded)
+
+
+def _no_answer() -> RavenError:
+    return RavenError(tr("The replay has no answer to this request."))
 
 
 def places_of(raven: Raven) -> dict[str, str]:
