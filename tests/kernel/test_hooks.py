@@ -13,6 +13,7 @@ from raven_kernel import (
     Reply,
     SlashCommand,
     ToolResult,
+    TurnEnded,
     tool,
 )
 from raven_kernel.testing import ScriptedModel, call, say
@@ -315,6 +316,19 @@ async def test_a_watcher_sees_a_turn_in_order(make_raven):
         *["turn_started", "message_added", *step, *tool],
         *["model_started", "text_delta", *step[1:], "turn_ended"],
     ]
+
+
+async def test_a_watcher_can_name_its_events(make_raven, notices):
+    seen = []
+
+    def on_event(event):
+        seen.append(event.type)
+
+    watchers = plugin("a", on_event, watches=[TurnEnded]), plugin("b", watches=["turn_ended"])
+    async with make_raven(ScriptedModel(say("done")), *watchers) as raven:
+        await raven.run("x")
+    assert seen == ["turn_ended"]
+    assert "Plugin b: failed to start: `watches` must list classes" in notices()
 
 
 async def test_a_broken_watcher_is_reported_once_a_turn(make_raven, notices):

@@ -201,7 +201,7 @@ class Raven:
             listener(event, turn)
         if turn and not event.internal:
             await self.delivery.show(event, turn)
-        await self.hooks.collect("on_event", event=event, turn=turn, raven=self)
+        await self.hooks.announce(event, turn=turn, raven=self)
 
     async def report(self, plugin: str, what: str, error: BaseException, turn: Turn | None) -> None:
         """Log a plugin's fault and tell the person. A fault in the telling is only logged."""

@@ -6,13 +6,14 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pluggy
 
 from raven_kernel import hookspecs
 from raven_kernel.decisions import Ask, Decision, Deny
 from raven_kernel.errors import RavenError, explain, suggest
+from raven_kernel.events import Event
 from raven_kernel.language import english, tr
 from raven_kernel.plugins import Plugin
 from raven_kernel.threads import in_thread, invoke
@@ -49,8 +50,7 @@ class Implementation:
         return {name: settings if name == "settings" else arguments[name] for name in self.wanted}
 
 
-@dataclass(frozen=True)
-class HookResult:
+class HookResult(NamedTuple):
     """What one plugin's hook was offered, and what it returned or raised."""
 
     hook: str
@@ -68,7 +68,7 @@ class Hooks:
         self._manager = pluggy.PluginManager("raven")
         self._manager.add_hookspecs(hookspecs)
         self._plugins: dict[str, Plugin] = {}
-        self._chains: dict[str, list[Implementation]] = {}
+        self._chains: dict[str | type, list[Implementation]] = {}
         self.watchers: list[Callable[[HookResult], None]] = []
 
     def add_specs(self, namespace: Any) -> None:
@@ -185,6 +185,18 @@ class Hooks:
         """As `collect`, each result with its plugin's name."""
         found = [(e.plugin.name, await self._try(e, arguments, expected)) for e in self.chain(hook)]
         return [(name, result) for name, result in found if result is not None]
+
+    async def announce(self, event: Event, **arguments: Any) -> None:
+        """To each `on_event` whose plugin `watches` that kind of event, or does not say."""
+        if (kind := type(event)) not in self._chains:
+            self._chains[kind] = [
+                each
+                for each in self.chain("on_event")
+                if issubclass(kind, tuple(each.plugin.declared("watches")) or Event)
+            ]
+        arguments["event"] = event
+        for each in self._chains[kind]:
+            await self._try(each, arguments, object)
 
     async def pipe(self, hook: str, subject: str, value: T, **arguments: Any) -> T:
         """Pass the argument called `subject` through each hook in turn."""

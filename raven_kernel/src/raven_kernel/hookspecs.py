@@ -184,4 +184,8 @@ def diagnose(raven: Raven, probe: bool, settings: Any) -> list[Finding] | None:
 
 @hookspec
 def on_event(event: Event, turn: Turn | None, raven: Raven, settings: Any) -> None:
-    """Watch what happens. `turn` is `None` outside a turn."""
+    """Watch what happens. `turn` is `None` outside a turn.
+
+    Set `watches = [ToolFinished, ...]` in the module to be called for those events alone, which
+    spares each step and each streamed word.
+    """

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from raven_kernel.compatibility import KERNEL_API, check_api, check_api_of_unimportable
 from raven_kernel.errors import ConfigError, RavenError, explain
-from raven_kernel.events import Notice
+from raven_kernel.events import Event, Notice
 from raven_kernel.language import tr
 from raven_kernel.plugins import Plugin, discover
 from raven_kernel.selection import Providers, choose_providers, how_to_install, select, start_order
@@ -224,6 +224,8 @@ def _check_declarations(plugin: Plugin) -> None:
         settings.model_rebuild()  # raises if a type's name cannot be resolved
     if not all(isinstance(key, Service) for key in plugin.provides):
         raise RavenError(tr("`provides` must list Service keys."))
+    if not all(isinstance(e, type) and issubclass(e, Event) for e in plugin.declared("watches")):
+        raise RavenError(tr("`watches` must list classes of events, such as ToolFinished."))
     needs = plugin.declared("requires") + plugin.declared("uses")
     if not all(isinstance(need, Service | str) for need in needs):
         raise RavenError(tr("`requires` and `uses` must list Service keys or plugin names."))

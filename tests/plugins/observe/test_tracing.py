@@ -164,9 +164,11 @@ def test_any_lists_of_messages_are_read_back(tmp_path_factory, lists):
         segment = Segment(path, str) if restart else segment
         messages = tuple(Message("user", text) for text in texts)
         written.append((segment.messages(messages), messages))
-        segment.flush()
+        with path.open("ab") as file:
+            segment.flush(file)
     start = {"span": "turn", "trace": "t", "start": "2030-01-01T00:00:00Z", "origin": "user"}
     segment.add(start | {"session": "s", "request": "a", "setup": "b"})
-    segment.flush()
+    with path.open("ab") as file:
+        segment.flush(file)
     [trace] = Folder(path.parent).read(path)
     assert [(ref, trace.payloads.messages(ref)) for ref, _ in written] == written

@@ -24,6 +24,7 @@ from raven_kernel import (
 __all__ = ["Settings"]
 
 provides = [JUDGE]
+watches = [TurnEnded]
 
 
 # The last to start is the first to stop, so the providers are still there for a late judgement.

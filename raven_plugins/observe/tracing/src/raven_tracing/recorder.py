@@ -4,6 +4,7 @@ import os
 import time
 from collections import defaultdict
 from dataclasses import replace
+from typing import IO
 
 from raven_kernel import (
     ApprovalSettled,
@@ -43,7 +44,8 @@ SLOW_HOOK_SECONDS = 0.005
 
 
 class Recorder:
-    def __init__(self, turn: Turn, segment: Segment) -> None:
+    def __init__(self, turn: Turn, segment: Segment, file: IO[bytes]) -> None:
+        self._file = file
         self._turn, self._segment, self._began = turn, segment, time.perf_counter()
         self.spans: list[Json] = []
         self._has_history = False
@@ -235,7 +237,7 @@ class Recorder:
 
     def _write(self, kind: str, **fields: object) -> None:
         self._add(kind, **fields)
-        self._segment.flush()
+        self._segment.flush(self._file)
 
 
 def _has_own_address(model: Model) -> bool:

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from pydantic_core import from_json, to_json
 
-from raven_kernel import Json, Message, open_private, well_formed
+from raven_kernel import Json, Message, well_formed
 
 FORMAT = 1
 HEADER = b'{"trace_format":%d}\n' % FORMAT
@@ -33,7 +33,7 @@ class Chain:
 
 class Segment:
     def __init__(self, path: Path, mask: Mask) -> None:
-        self.path, self._mask = path, mask
+        self.path, self.mask = path, mask
         content = path.read_bytes() if path.exists() else b""
         self.size = len(content)
         self.opening = max(content.find(HISTORY), 0)
@@ -86,13 +86,12 @@ class Segment:
         """Plain data, with secrets masked."""
         return [from_json(self._encode(span)) for span in spans]
 
-    def flush(self) -> None:
+    def flush(self, file: IO[bytes]) -> None:
         """In one write, so that the lines of two processes do not mix."""
         content, self._waiting = b"".join(self._waiting), []
         self.size += len(content)
-        with open_private(self.path, "ab", buffering=0) as file:
-            while content:
-                content = content[os.write(file.fileno(), content) :]
+        while content:
+            content = content[os.write(file.fileno(), content) :]
 
     def _keep(self, name: str, content: bytes) -> str:
         if name not in self._known:
@@ -103,12 +102,12 @@ class Segment:
     def _encode(self, data: Any) -> bytes:
         try:
             text = to_json(data, fallback=str, inf_nan_mode="null").decode()
-            if self._mask(text) == text:
+            if self.mask(text) == text:
                 return text.encode()
         except ValueError:  # half a surrogate pair
             pass
         # Text by text, since a mask across the JSON itself could break it.
-        return to_json(_masked(data, self._mask), fallback=str, inf_nan_mode="null")
+        return to_json(_masked(data, self.mask), fallback=str, inf_nan_mode="null")
 
 
 def _masked(value: Any, mask: Mask) -> Any:

@@ -81,8 +81,8 @@ class Tracer:
             segment = self._segment(turn.request.session)
             turn.state[HOLD] = hold(segment.path)
             if not segment.is_current():  # reclaimed just before it was held
-                segment = self._segment(turn.request.session)
-            turn.state[KEY] = Recorder(turn, segment)
+                segment = self._segments[turn.request.session] = Segment(segment.path, segment.mask)
+            turn.state[KEY] = Recorder(turn, segment, turn.state[HOLD])
         finally:
             # Also on a full disk, where it is needed most.
             with suppress(OSError):

@@ -30,6 +30,7 @@ __all__ = ["Settings"]
 provides_default = [APPROVER]
 uses = [BROKER]
 hookspecs = [specs]
+watches = [SessionDeleted]
 
 
 @hookimpl

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 FILE_TOOLS = ("write_file", "edit_file")
 
+watches = [SessionDeleted, ToolFinished, TurnEnded]
+
 
 class Settings(BaseModel):
     max_files: int = Field(100_000, gt=0)
