@@ -3,6 +3,7 @@ import json
 import re
 import stat
 import threading
+from dataclasses import replace
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -361,3 +362,13 @@ async def test_what_is_supplied_may_be_optional(make_raven, write):
     async with make_raven(None) as raven:
         assert await raven.call_tool("dab") == "wide Turn Progress"
         assert "settings: unknown" in await raven.call_tool("dab", settings={"brush": "thin"})
+
+
+async def test_a_large_family_of_tools_does_not_push_others_off_the_menu(make_raven):
+    names = [*(f"big_one_{number}" for number in range(500)), "small_one_only"]
+    many = (tool(name=name, load="on_demand")(lambda: None) for name in names)
+    tools = [replace(each.build(), description="Unused.") for each in many]
+    async with make_raven(model := ScriptedModel(say("ok")), toolbox(*tools)) as raven:
+        await raven.run("x")
+    [menu] = (each.description for each in model.requests[0].tools if each.name == "tool_search")
+    assert "small_one_only" in menu and menu.endswith(" more") and len(menu) < 1400

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import accumulate, groupby, zip_longest
 
 from raven_kernel.arguments import parse_call
 from raven_kernel.errors import ToolError, suggest
@@ -11,7 +12,7 @@ from raven_kernel.messages import Json, ToolCall
 from raven_kernel.tools import Tool, tool
 
 SEARCH, CALL = "tool_search", "tool_call"
-MENU_CHARACTERS = 2500
+MENU_CHARACTERS = 1200
 
 
 class Toolset:
@@ -74,11 +75,14 @@ class Toolset:
         ), call.build()
 
     def _menu(self) -> str:
-        names = ", ".join(each.name for each in self.deferred)
-        if len(names) <= MENU_CHARACTERS:
-            return names
-        shown = names[:MENU_CHARACTERS].rpartition(", ")[0]
-        return f"{shown} and {len(self.deferred) - shown.count(',') - 1} more"
+        """If not all fit, names that begin alike take turns, so that no server hides another."""
+        names = [each.name for each in self.deferred]
+        families = [list(kin) for _, kin in groupby(names, lambda name: name.split("_")[:2])]
+        in_turns = [name for row in zip_longest(*families) for name in row if name]
+        lengths = accumulate(len(name) + len(", ") for name in in_turns)
+        shown = in_turns[: sum(length <= MENU_CHARACTERS for length in lengths)]
+        rest = len(names) - len(shown)
+        return ", ".join(sorted(shown)) + (f" and {rest} more" if rest else "")
 
     def _search(self, query: str) -> list[Tool]:
         query = query.lower()
