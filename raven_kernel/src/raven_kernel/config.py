@@ -169,7 +169,7 @@ def _parse(file: Path, content: bytes) -> Json:
         why = tr("it is not UTF-8 text. Save it as UTF-8.")
     except RecursionError:
         why = tr("its values nest too deeply.")
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:  # a number of 5,000 digits is no TOMLDecodeError
         why = tr(
             'not valid TOML: {error}. Text needs straight quotes, as in key = "value"; '
             "a path with backslashes needs single ones.",

@@ -69,6 +69,8 @@ def read_table(model: type[M], table: Json, also: tuple[str, ...] = ()) -> M | l
         except ValidationError as failure:
             errors = failure.errors()
         if not any([_retype(table, error) for error in errors]):  # noqa: C419 (no short cut)
+            # pydantic counts only the good items of a tuple, and then finds it too short.
+            errors = [e for e in errors if e["type"] != "too_short" or not _has_enough(e)]
             faults = dict.fromkeys(_describe(model, table, error, also) for error in errors)
             return [*unset.values(), *(each for each in faults if each.key not in unset)]
 
@@ -106,10 +108,14 @@ def _walk(table: Json, location: KeyPath) -> Iterator[tuple[Any, str | int]]:
             holder = holder[key]
 
 
+def _has_enough(error: ErrorDetails) -> bool:
+    return bool(len(error["input"]) >= error["ctx"]["min_length"])
+
+
 def _retype(table: Json, error: ErrorDetails) -> bool:
     for holder, key in _walk(table, error["loc"]):
         if isinstance(holder[key], Untyped):
-            with suppress(tomllib.TOMLDecodeError):
+            with suppress(ValueError):
                 holder[key] = tomllib.loads(f"value = {holder[key]}")["value"]
                 return True
     return False

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raven_evals.suite import read_suite
+from raven_kernel import ConfigError
 from raven_kernel.cli import main
 from support.endpoint import chunk, events, refusal, says, uses
 from support.verdicts import verdicts
@@ -275,6 +276,12 @@ def test_a_suites_text_is_read_as_it_is_written(parts):
     assert read_suite(file).tasks[0].checks[0].command == "".join(parts)
 
 
+def test_a_bad_task_is_not_also_called_missing():
+    (file := Path("suite.toml")).write_text(f"{HELLO}checks = [{{ matches = '((' }}]")
+    with pytest.raises(ConfigError, match=r"\A.*not a regular expression.*\Z"):
+        read_suite(file)
+
+
 def test_a_file_as_windows_saves_it(evaluate, endpoint):
     endpoint.will(says("Hello 你好"))
     suite = HELLO + 'checks = [{ contains = "你好" }]\n'
@@ -301,6 +308,7 @@ def test_a_file_as_windows_saves_it(evaluate, endpoint):
         ('mode = "full"\n' + SIMPLE, (), "mode: unknown key"),
         ("tasks:\n  - name: hello", (), "a suite is a TOML file"),
         ("", (), "tasks"),
+        ("a = " + "9" * 5000, (), "not valid TOML"),
         ("a = " + "[" * 5000, (), "nest too deeply"),
         (SIMPLE.encode("utf-16"), (), "Save it as UTF-8"),
         (SIMPLE, ("--task", "helo"), "Did you mean 'hello'?"),
@@ -309,7 +317,7 @@ def test_a_file_as_windows_saves_it(evaluate, endpoint):
         (SIMPLE, ("--profile", "none"), "no table [profiles.none]"),
         (SIMPLE, ("-w", "."), "a workspace of its own"),
     ],
-    ids=range(24),
+    ids=range(25),
 )
 def test_bad_input_is_refused_before_any_model_is_asked(
     evaluate, endpoint, suite, arguments, message

@@ -165,7 +165,7 @@ def _parse(file: Path) -> Json:
         why = tr("cannot read it: {why}.", why=error.strerror)
     except UnicodeDecodeError:
         why = tr("it is not UTF-8 text. Save it as UTF-8.")
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:  # a number of 5,000 digits is no TOMLDecodeError
         why = tr(
             "a suite is a TOML file, and this is not valid TOML: {error}. Text needs straight "
             'quotes, as in key = "value"; text with backslashes needs single ones.',

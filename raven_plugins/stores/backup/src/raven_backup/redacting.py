@@ -73,7 +73,7 @@ class Redactor:
 
     def _commented_out(self, line: re.Match[str]) -> str:
         text = line[0]
-        with suppress(tomllib.TOMLDecodeError, RecursionError):
+        with suppress(ValueError, RecursionError):
             hidden = masked(self._known, ("#",), tree := tomllib.loads(line[1]))
             for key, value in _leaves(tree):
                 for secret in behind_masks(str(find(hidden, key)), str(value)):

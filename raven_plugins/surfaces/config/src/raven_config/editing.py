@@ -73,7 +73,7 @@ class SettingsFile:
         if b"\r\n" in self.original:
             text = re.sub(r"\r?\n", "\r\n", text)
         mark = codecs.BOM_UTF8 * self.original.startswith(codecs.BOM_UTF8)
-        with suppress(tomllib.TOMLDecodeError, UnicodeEncodeError):
+        with suppress(ValueError):
             if _said(tomllib.loads(text)) == _said(self.tree):
                 _check_size(self.path, edited := mark + text.encode())
                 return edited
