@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from raven_command_hooks.settings import Settings
 from raven_command_hooks.shapes import EVENTS
 from raven_kernel import (
+    REHEARSAL,
     Ask,
     Decision,
     Deny,
@@ -44,6 +45,8 @@ class CommandHooks:
 
         self._programs = Programs(raven, settings)
         self._used = frozenset(hook for each in settings.programs.values() for hook in each.on)
+        if raven.find(REHEARSAL):  # a program on an event is run only for its effect
+            self._used = self._used.difference(EVENTS)
 
     @hookimpl
     async def before_user_inbound(self, text: str, turn: Turn) -> Decision | None:
