@@ -99,15 +99,21 @@ class Recorder:
         """Most calls only add to their plugin's total. The span leaves with the next write."""
         self._hook_seconds[seen.plugin] += seen.seconds
         decided = _decision(seen) if seen.result else None
-        if decided or seen.error or seen.seconds > SLOW_HOOK_SECONDS:
+        recalled = seen.hook == "add_context" and self._recalled(seen)
+        if decided or recalled or seen.error or seen.seconds > SLOW_HOOK_SECONDS:
             self._add(
                 "hook",
                 **self._lasting(seen.seconds),
                 hook=seen.hook,
                 plugin=seen.plugin,
                 decided=decided,
+                recalled=recalled,
                 error=seen.error and explain(seen.error),
             )
+
+    def _recalled(self, seen: HookResult) -> str:
+        recalls = self._turn.raven.plugins[seen.plugin].flag("recalls")
+        return seen.result if recalls and isinstance(seen.result, str) else ""
 
     def _start(self, request: TurnRequest) -> None:
         raven = self._turn.raven

@@ -3,6 +3,7 @@
 A `Ref` is the id of a payload. `at` and `ms` are milliseconds, the first from the turn's start.
 """
 
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -19,6 +20,10 @@ from raven_kernel import Actor, Ask, CallStatus, ErrorKind, Image, Json, Origin,
 
 Ref = Annotated[str, Field(pattern=r"^[0-9a-z]{0,64}$")]
 Millis = Annotated[float, Field(ge=0, le=1e12)]
+# Far enough from the calendar's ends for any time zone and any `Millis`.
+Moment = Annotated[
+    AwareDatetime, Field(gt=datetime(1900, 1, 1, tzinfo=UTC), lt=datetime(9000, 1, 1, tzinfo=UTC))
+]
 Counts = Annotated[
     Usage,
     BeforeValidator(
@@ -41,7 +46,7 @@ class TurnSpan(_Span):
     """Written as the turn starts, so that one that never ends is seen too."""
 
     span: Literal["turn"]
-    start: AwareDatetime
+    start: Moment
     session: str
     parent: str | None = None
     origin: Origin
@@ -121,12 +126,13 @@ class ToolSpan(_Span):
 
 
 class HookSpan(_Span):
-    """Only for a hook that decided something, failed or was slow."""
+    """Only for a hook that decided something, failed or was slow, or that `recalled` context."""
 
     span: Literal["hook"]
     hook: str
     plugin: str
     decided: str = ""
+    recalled: str = ""
     error: str = ""
 
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 FILE_TOOLS = ("write_file", "edit_file")
 
 watches = [SessionDeleted, ToolFinished, TurnEnded]
+recalls = True
 
 
 class Settings(BaseModel):
