@@ -314,6 +314,8 @@ PROBLEMS = {
     + checking("call: tool, index: 0, op: name_equals, value: a"): "stops before it",
     "plugins: [fiels]": "Did you mean 'files'?",
     "plugins: [absent.py]": "absent.py is not a file",
+    f"plugins: [{'a' * 5000}.py]": "is not a file",
+    f"settings: {{limits.iterations: {'9' * 5000}}}": "integer",
     "settings: {limits.iteration: 3}": "Did you mean 'iterations'?",
     "#" * 300_000: "256 KB",
 }

@@ -3,7 +3,9 @@
 import asyncio
 import json
 import os
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -25,6 +27,7 @@ from raven_tracing import Folder, Incomplete
 from raven_trajectory.bundle import Bundle
 from raven_trajectory.player import Plan
 from raven_trajectory.redacting import redact, residuals
+from raven_trajectory.regression.cassette import minimize
 from raven_trajectory.replaying import replay
 from support.endpoint import repeats_result, says, uses
 from support.mcp_setup import Stdio
@@ -287,3 +290,84 @@ def test_a_replay_goes_on_live_and_that_run_replays_too(cli, endpoint, workspace
     assert endpoint.requests[-1].results == ["Friday", "Monday"]
     assert str(other / "plan.txt") in str(endpoint.requests[-1].messages[2])
     assert cli("trajectory", "replay", reply["trace"], "--strict").returncode == 0
+
+
+async def shared(traces, again):
+    """The divergences of a recording, and of its cassette."""
+    cassette = minimize(Bundle.of("a", traces))
+    return (await again(traces)).divergences + (await again(cassette.traces)).divergences
+
+
+@pytest.mark.parametrize("folder", ["", "project"])
+async def test_paths_from_the_users_folder_and_upwards_replay(record, again, folder):
+    (workspace := Path.home() / folder).mkdir(exist_ok=True)
+    paths = (f"~/{folder or '.'}/a.txt", "../b.txt", str(Path.home() / ".ssh/config"))
+    calls = [call("write_file", path=path, content="x") for path in paths]
+    traces = await record(*calls, say("Done."), workspace=workspace)
+    assert [each.status for each in traces[0].calls] == ["ok", "denied", "denied"]
+    assert await shared(traces, again) == []
+
+
+async def test_a_rule_that_denied_a_call_holds_in_any_home(record, again, cli, workspace):
+    assert cli("permissions", "deny", "exec(touch)", "--here").returncode == 0
+    rules = {"plugins.permissions.deny": [f"read_file({workspace}/private)"]}
+    calls = call("exec", command="touch a"), call("read_file", path="private/a")
+    traces = await record(*calls, call("list_dir"), say("Done."), settings=rules)
+    assert [each.status for each in traces[0].calls] == ["denied", "denied", "ok"]
+    assert await shared(traces, again) == []
+    assert cli("permissions", "deny", "list_dir", "--here").returncode == 0
+    assert places(await replay(traces, Plan(True), {})) == [("tool", 2, "status")]
+
+
+async def test_a_turn_after_an_undo_replays(record, again, cli):
+    await record(call("write_file", path="a.txt", content="x"), say("Done."))
+    assert cli("undo").returncode == 0
+    traces = await record(say("Noted."))
+    assert "undid" in traces[1].payloads.messages(traces[1].steps[0].input)[-1].context
+    assert await shared(traces, again) == []
+
+
+async def test_a_folder_within_chinese_is_taken_out(record, workspace):
+    traces = await record(say("好。"), text=f"请看{workspace}里的文件")
+    [copy] = redact(Bundle.of("a", traces)).traces
+    assert copy.payloads.request(copy.turn.request).text == "请看/workspace里的文件"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [('"start":"....', '"start":"9999'), ('"answered"', "5"), ('"model":"', '"":"')]
+)
+async def test_the_command_refuses_a_damaged_span(record, cli, old, new):
+    Bundle.of("a", await record(say("Done."))).write(Path("bundle"))
+    spans = Path("bundle/spans.jsonl")
+    spans.write_text(re.sub(old, new, spans.read_text()))
+    done = cli("trajectory", "replay", "bundle")
+    assert (done.returncode, done.stderr[:7]) == (1, "Error: ")
+
+
+async def test_a_replay_needs_no_key_and_tells_no_program_of_events(record, home, tmp_path):
+    config = f"""
+        api_key = "${{ABSENT_KEY}}"
+        fallbacks = [{{ model = "openai/m", api_key = "${{ABSENT_KEY}}" }}]
+        [plugins.command_hooks.programs.bell]
+        on = "turn_ended"
+        command = ["touch", "{tmp_path}/rung"]
+    """
+    traces = await record(say("Done."))
+    (home / "config.toml").write_text(config)
+    outcome = await replay(traces, Plan(True), {"plugins": [TOOLS, "command_hooks"]})
+    assert (outcome.divergences, outcome.notes) == ([], [])
+    assert not (tmp_path / "rung").exists()
+
+
+async def test_a_call_that_held_a_secret_replays(record, again, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", secret := "a1B2c3D4e5F6g7")
+    traces = await record(call("write_file", path="a.txt", content=secret), say("Done."))
+    [span] = traces[0].calls
+    assert (span.status, span.arguments["content"]) == ("ok", "[secret:MY_TOKEN]")
+    assert (await replay(traces, Plan(True), {})).divergences == []
+    assert await shared(traces, again) == []
+
+
+async def test_a_note_is_in_the_language_of_whoever_replays(record, cli):
+    await record(say("好。"), settings={"language": "zh"})
+    assert "not on here" in cli("trajectory", "replay", "last").stderr

@@ -6,11 +6,14 @@ from pathlib import PurePosixPath
 
 from raven_tracing import Incomplete, Payloads
 from raven_trajectory.bundle import Bundle
-from raven_trajectory.comparing import Paths
+from raven_trajectory.comparing import Paths, spellings
 
 NEUTRAL = {"workspace": "/workspace", "home": "/home/user/.raven", "user": "/home/user"}
 # As words they name nobody, and Raven's own texts, which a replay makes anew, may hold them.
-COMMON = "admin agent app data dev home max node raven root runner test tmp ubuntu user will work"
+COMMON = (
+    "admin agent app data dev guest home max nobody node raven root runner sandbox test tmp ubuntu "
+    "user will work"
+)
 # The names of a long result's file are hashes, of its session's name and of its text.
 KEPT_OUTPUT = re.compile(r"/output/[0-9a-f]{12}/[0-9a-f]{12}\.txt")
 
@@ -26,7 +29,10 @@ class Anonymous:
         for kind, neutral in NEUTRAL.items():
             folders = dict.fromkeys(each[kind] for each in places if kind in each)
             pairs += [(old, f"{neutral}-{n}" if n else neutral) for n, old in enumerate(folders)]
-        self._paths = Paths(pairs)
+        whole = Paths(pairs)
+        self._paths = Paths(
+            [(path, whole(each[kind])) for each in places for kind, path in spellings(each)]
+        )
         names = {PurePosixPath(each.get("user", "")).name for each in places} - {*COMMON.split()}
         either = "|".join(re.escape(name) for name in sorted(names) if len(name) > 2) or "(?!)"
         start = r"(?:(?<![A-Za-z0-9])|(?<=\\[nt])|(?<=%2[Ff]))"

@@ -31,13 +31,14 @@ class Paths:
     """Replaces folders in any text of a value. Of two pairs with one old path, the first counts."""
 
     def __init__(self, pairs: Sequence[tuple[str, str]]) -> None:
-        self._new = {old: new for old, new in reversed(pairs) if len(old) > 1 and old[0] == "/"}
+        self._new = {old: new for old, new in reversed(pairs) if re.match("~?/.", old)}
         longest_first = "|".join(map(re.escape, sorted(self._new, key=len, reverse=True)))
-        self._pattern = re.compile(rf"(?:{longest_first or '(?!)'})(?![\w-]|\.\w)")
+        # In ASCII, since Chinese puts no space around a path.
+        self._pattern = re.compile(rf"(?:{longest_first or '(?!)'})(?![\w-]|\.\w)", re.ASCII)
 
     @classmethod
     def between(cls, old: Mapping[str, str], new: Mapping[str, str]) -> Self:
-        return cls([(old[name], new[name]) for name in PLACES if name in old and name in new])
+        return cls([(path, new[name]) for name, path in spellings(old) if name in new])
 
     def message(self, message: Message) -> Message:
         """In its calls, so that the gates judge the place that was meant."""
@@ -56,12 +57,21 @@ class Paths:
     def _replace(self, found: re.Match[str]) -> str:
         """Not the end of a longer path. A look-behind would make the search many times slower."""
         before = found.string[max(found.start() - 20, 0) : found.start()]
-        inside = re.match(r"[\w.~-]", before[-1:]) and not NO_FOLDER.search(before)
+        inside = re.match(r"[\w.~-]", before[-1:], re.ASCII) and not NO_FOLDER.search(before)
         return found[0] if inside else self._new[found[0]]
 
 
+def spellings(places: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Each place's name and path, and that from `~` if it is below the user's folder."""
+    user = places.get("user", "~")
+    for name in filter(places.__contains__, PLACES):
+        yield name, places[name]
+        if places[name].startswith(f"{user}/"):
+            yield name, "~" + places[name].removeprefix(user)
+
+
 def neutral(*runs: Mapping[str, str]) -> Paths:
-    return Paths([(run[name], f"<{name}>") for run in runs for name in PLACES if name in run])
+    return Paths([(path, f"<{name}>") for run in runs for name, path in spellings(run)])
 
 
 def view(message: Message, paths: Paths) -> Json:

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
 import portalocker
-from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json
 
 from raven_kernel import ConfigError, RavenError, open_private, suggest, tr, well_formed
+from raven_tracing import Moment
 
 FORMAT = 1
 VERDICTS = ("pass", "fail", "infra")
@@ -20,7 +21,7 @@ VERDICTS = ("pass", "fail", "infra")
 class Entry(BaseModel):
     format_version: int = FORMAT
     attempt_id: str
-    ts: AwareDatetime = Field(default_factory=lambda: datetime.now().astimezone())
+    ts: Moment = Field(default_factory=lambda: datetime.now().astimezone())
 
 
 class Verdict(Entry):

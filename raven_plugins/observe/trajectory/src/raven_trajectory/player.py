@@ -1,6 +1,7 @@
 """Plays the world's part in one recorded turn: the model, the tools and the person."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -31,12 +32,13 @@ from raven_kernel import (
     hookimpl,
     tr,
 )
-from raven_tracing import JoinedSpan, ModelSpan, ToolSpan, Trace
+from raven_tracing import HookSpan, JoinedSpan, ModelSpan, ToolSpan, Trace
 from raven_trajectory.clock import IN_A_TURN, RecordedClock
 from raven_trajectory.comparing import Divergence, Histories, Paths, neutral, view
 from raven_trajectory.outcome import Handover, Outcome
 
 Kind = Literal["llm", "tool", "reply"]
+UPWARDS = re.compile(r"(?<![\w.])\.\.(?![\w.])")
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,13 @@ class Player(Provider, Control):
             self._steps.setdefault(span.purpose, deque()).append(span)
         self._attempts: dict[str, Iterator[Exception | ModelResponse]] = {}
         self._calls, self._joining = deque(trace.calls), deque(trace.of(JoinedSpan))
+        # For the turn's own message, and then for each that joined it.
+        self._recalled: list[list[str]] = [[]]
+        for each in trace.spans:
+            if isinstance(each, JoinedSpan):
+                self._recalled.append([])
+            elif isinstance(each, HookSpan) and each.recalled:
+                self._recalled[-1].append(each.recalled)
         self._running: dict[str, tuple[int, ToolSpan]] = {}
         self._tools: tuple[list[str], list[str]] = [], []
         self._turn: Turn | None = None
@@ -111,6 +120,10 @@ class Player(Provider, Control):
             if span.status != "cancelled":
                 self._differ("tool", index, "status", span.status, event.result.status)
 
+    @hookimpl
+    async def add_context(self, turn: Turn) -> str | None:
+        return "\n".join(self._recalled[-1 - len(self._joining)]) if turn is self._turn else None
+
     @hookimpl(tryfirst=True)
     async def call_model(self, request: ModelRequest, turn: Turn) -> ModelResponse:
         steps = self._steps.get(request.purpose) if turn is self._turn else None
@@ -136,8 +149,14 @@ class Player(Provider, Control):
     @hookimpl(trylast=True)
     async def after_tool_call(self, call: ToolCall, result: ToolResult) -> ToolResult | None:
         _, span = self._running.get(call.id, (0, None))
-        ran = span and span.final_only and result.status != "denied"
-        return self._result(span.result) if span and ran else None
+        if span and result.status == "denied":
+            # The gates saw another folder above the workspace, and a secret in place of its mask.
+            arguments = str(span.arguments)
+            upwards = span.status == "denied" and bool(UPWARDS.search(arguments))
+            as_recorded = upwards or "[secret:" in arguments
+        else:
+            as_recorded = bool(span and span.final_only)
+        return self._result(span.result) if span and as_recorded else None
 
     def serves(self, model: Model) -> bool:
         return True

@@ -67,9 +67,8 @@ def replay(
     from raven_trajectory.player import Plan
     from raven_trajectory.sources import open_source
 
-    traces = open_source(source).traces
-    if not traces:
-        raise RavenError(tr("{source} holds no turn.", source=source))
+    replaying.check_whole(bundle := open_source(source))
+    traces = bundle.traces
     if live_from is not None and live_from >= (steps := sum(len(e.steps) for e in traces)):
         raise RavenError(
             tr("The recording has {count} model call(s), counted from 0.", count=steps)

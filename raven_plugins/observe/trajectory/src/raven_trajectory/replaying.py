@@ -1,6 +1,7 @@
 """Replays an attempt, each turn on the history that it was recorded with."""
 
 from collections.abc import Sequence
+from contextvars import copy_context
 from dataclasses import replace
 from typing import Any
 
@@ -18,10 +19,12 @@ from raven_kernel import (
     Turn,
     tr,
 )
-from raven_tracing import HistorySpan, Incomplete, Trace
+from raven_tracing import HistorySpan, Incomplete, ModelSpan, ToolSpan, Trace
+from raven_trajectory.bundle import Bundle
 from raven_trajectory.comparing import Paths
 from raven_trajectory.outcome import Handover, Outcome
 from raven_trajectory.player import Plan, Player, places_of
+from raven_trajectory.rules import settle_rules
 from raven_trajectory.stage import lend_missing_tools, stage
 
 
@@ -29,7 +32,8 @@ async def replay(traces: Sequence[Trace], plan: Plan, options: Json) -> Outcome:
     """`options` are those of `Raven()`. Raises `Incomplete` before it plays a damaged recording."""
     for trace in traces:
         check_complete(trace)
-    outcome = Outcome()
+    # A stage speaks the recording's language.
+    outcome, outside = Outcome(), copy_context()
 
     def note(event: Event, turn: Turn | None) -> None:
         if isinstance(event, Notice) and event.plugin and event.level == "warning":
@@ -46,11 +50,9 @@ async def replay(traces: Sequence[Trace], plan: Plan, options: Json) -> Outcome:
         async with stage(setup, trace, player, services, options | {"listener": note}) as raven:
             on = {name for name, each in raven.plugins.items() if each.state == "on"}
             if absent := sorted(set(setup.plugins) - on):
-                text = tr(
-                    "Recorded with plugins that are not on here: {names}.", names=", ".join(absent)
-                )
-                note(Notice(text, plugin=player.name), None)
+                note(Notice(outside.run(_not_on, absent), plugin=player.name), None)
             lend_missing_tools(raven, trace)
+            settle_rules(raven.home, trace, Paths.between(setup.places, places_of(raven)))
             for history in trace.of(HistorySpan)[:1]:
                 messages = trace.payloads.messages(history.messages)
                 await store.create(trace.turn.session, raven.workspace, messages)
@@ -58,6 +60,10 @@ async def replay(traces: Sequence[Trace], plan: Plan, options: Json) -> Outcome:
         if outcome.stopped:
             break
     return outcome
+
+
+def _not_on(names: Sequence[str]) -> str:
+    return tr("Recorded with plugins that are not on here: {names}.", names=", ".join(names))
 
 
 async def go_on_live(handover: Handover, raven: Raven) -> Reply:
@@ -70,6 +76,22 @@ async def go_on_live(handover: Handover, raven: Raven) -> Reply:
     ]
     await raven.service(SESSIONS).create(request.session, raven.workspace, messages)
     return await raven.submit(request)
+
+
+def check_whole(bundle: Bundle) -> None:
+    """To pass over a damaged span would be to replay another run."""
+    traces, counts = bundle.traces, bundle.manifest.counts
+    if not traces:
+        raise Incomplete(tr("The recording holds no turn."))
+    found = {
+        "spans": sum(len(trace.spans) for trace in traces),
+        "model_calls": sum(len(trace.of(ModelSpan)) for trace in traces),
+        "tool_calls": sum(len(trace.of(ToolSpan)) for trace in traces),
+    }
+    if found["spans"] < len(bundle.spans) or any(n < counts.get(k, 0) for k, n in found.items()):
+        raise Incomplete(tr("A line of the recording's spans.jsonl is missing or damaged."))
+    for trace in traces:
+        check_complete(trace)
 
 
 def check_complete(trace: Trace) -> None:

@@ -4,13 +4,15 @@ A recording is data. It may choose among the plugins that are on here, but turns
 its settings only the limits, the language and the models' names are taken.
 """
 
+import os
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from raven_kernel import (
     EXECUTOR,
@@ -34,6 +36,7 @@ LIMITS = ("iterations", "repeats", "retries", "retry_wait_seconds")
 MODEL = "replay/recorded"
 # The recording has results as they were bounded, and requests before they were fitted.
 UNBOUNDED = {"context_window": 10**9, "limits.tool_output_characters": 10**9}
+KEYLESS: Json = {"api_key": None, "base_url": None, "fallbacks": []}
 DOORS = ("tool_search", "tool_call")
 
 
@@ -54,6 +57,8 @@ async def stage(
     options: Json,
 ) -> AsyncIterator[Raven]:
     """`options` are those of `Raven()`. Its `plugins` run even if the recording lacks them."""
+    stated = options.get("settings", {})
+    options = options | {"model": MODEL, "settings": KEYLESS | stated}
     real = Raven(**options)
     with tempfile.TemporaryDirectory(prefix="raven-replay-") as name:
         home, workspace = Path(name).resolve() / "home", Path(name).resolve() / "work"
@@ -68,17 +73,19 @@ async def stage(
             "home": home,
             "workspace": workspace,
             "config": real.config.file if real.config.file.exists() else None,
-            "model": MODEL,
             "plugins": [*options.get("plugins", ()), player],
             "without": [*options.get("without", ()), *absent],
-            "settings": _settings(setup) | options.get("settings", {}),
+            "settings": KEYLESS | _settings(setup) | stated,
             "services": {**services, EXECUTOR: executor, REHEARSAL: True},
         }
         async with Raven(**options | own) as raven:
             raven.models.providers = {player.name: player}
             raven.delivery.outlets.clear()
             raven.slash_commands.clear()
-            yield raven
+            # A run in the user's own folder reached its workspace as `~`.
+            at_home = setup.places.get("user", "") == setup.places.get("workspace")
+            with patch.dict(os.environ, {"HOME": str(workspace)}) if at_home else nullcontext():
+                yield raven
 
 
 def lend_missing_tools(raven: Raven, trace: Trace) -> None:
@@ -113,4 +120,4 @@ def _furnish(home: Path, real: Path) -> None:
         if (real / name).is_dir():
             shutil.copytree(real / name, home / name, ignore_dangling_symlinks=True)
         elif (real / name).is_file():
-            shutil.copy(real / name, home / name)
+            shutil.copyfile(real / name, home / name)

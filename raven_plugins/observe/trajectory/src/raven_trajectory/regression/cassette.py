@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from raven_kernel import Json, tr
-from raven_tracing import Incomplete, ModelSpan, Payloads, ToolSpan, traces_of
+from raven_kernel import Json
+from raven_tracing import ModelSpan, Payloads, traces_of
 from raven_trajectory.bundle import Bundle
 from raven_trajectory.redacting import redact
 from raven_trajectory.renumbering import renumbered
-from raven_trajectory.replaying import check_complete
+from raven_trajectory.replaying import check_whole
 
 PLACEHOLDER = "[left out]"
 # The start of a model call and of a joining message stay: they set the replay's clock.
@@ -17,6 +17,7 @@ UNREAD: dict[str, Any] = {
     "joined": {"ms"},
     "model": {"ms": True, "first_word": True, "failures": {"__all__": {"at"}}},
     "tool": {"at": True, "ms": True, "approval": {"ms"}},
+    "hook": {"at", "ms"},
     "end": {"at", "ms", "usage", "hooks"},
 }
 
@@ -30,29 +31,13 @@ def minimize(source: Bundle) -> Bundle:
         | span.model_dump(mode="json", exclude=UNREAD[span.span], exclude_defaults=True)
         for trace in redacted.traces
         for span in trace.spans
-        if span.span in UNREAD
+        if span.span != "hook" or span.recalled
     ]
     cut = renumbered(Bundle(source.manifest, spans, redacted.artifacts | _placeholders(redacted)))
     traces = traces_of(cut.spans, Payloads(cut.artifacts))
     cassette = Bundle.of(redacted.manifest.attempt_id, traces)
     cassette.manifest.raven_version = redacted.manifest.raven_version
     return cassette
-
-
-def check_whole(bundle: Bundle) -> None:
-    """A replay passes over a damaged span. A test that did would guard something else."""
-    traces, counts = bundle.traces, bundle.manifest.counts
-    if not traces:
-        raise Incomplete(tr("The recording holds no turn."))
-    found = {
-        "spans": sum(len(trace.spans) for trace in traces),
-        "model_calls": sum(len(trace.of(ModelSpan)) for trace in traces),
-        "tool_calls": sum(len(trace.of(ToolSpan)) for trace in traces),
-    }
-    if found["spans"] < len(bundle.spans) or any(n < counts.get(k, 0) for k, n in found.items()):
-        raise Incomplete(tr("A line of the recording's spans.jsonl is missing or damaged."))
-    for trace in traces:
-        check_complete(trace)
 
 
 def _placeholders(bundle: Bundle) -> Json:

@@ -24,11 +24,10 @@ from raven_trajectory.bundle import Bundle
 from raven_trajectory.comparing import Paths, neutral
 from raven_trajectory.outcome import Outcome
 from raven_trajectory.player import Plan, places_of
-from raven_trajectory.regression.cassette import check_whole
 from raven_trajectory.regression.clean_room import clean_room
 from raven_trajectory.regression.schemas import Check, Expectation, Place, read
 from raven_trajectory.replay_command import SHOWN_CHARACTERS, describe
-from raven_trajectory.replaying import replay
+from raven_trajectory.replaying import check_whole, replay
 
 TESTS: dict[str, Callable[[Any, Any], bool]] = {
     "contains": contains,

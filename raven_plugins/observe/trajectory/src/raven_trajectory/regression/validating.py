@@ -1,5 +1,6 @@
 """Whether a case is fit to be committed. Nothing is replayed, and no plugin is imported."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextvars import copy_context
 from pathlib import Path
@@ -8,10 +9,11 @@ from raven_kernel import Config, RavenError, installed, suggest, tr
 from raven_tracing import ModelSpan, ToolSpan, Trace
 from raven_trajectory.bundle import Bundle
 from raven_trajectory.redacting import residuals
-from raven_trajectory.regression.cassette import PLACEHOLDER, check_whole
+from raven_trajectory.regression.cassette import PLACEHOLDER
 from raven_trajectory.regression.clean_room import clean_room
 from raven_trajectory.regression.reading import MAX_FILE_BYTES, BadFile, too_large
 from raven_trajectory.regression.schemas import MESSAGE, Contract, Expectation, M, read
+from raven_trajectory.replaying import check_whole
 
 MAX_CASE_BYTES = 1024 * 1024
 PARTS = ("expect.yaml", "case.yaml", "cassette")
@@ -97,7 +99,7 @@ def _unusable(expected: Expectation, folder: Path) -> Iterator[str]:
         if not each.endswith(".py"):
             if problem := not_installed(each):
                 yield f"plugins: {problem}"
-        elif Path(each).is_absolute() or not (folder / each).is_file():
+        elif Path(each).is_absolute() or not os.path.isfile(folder / each):
             yield tr("plugins: {file} is not a file's path from the case's folder.", file=each)
     try:
         with clean_room() as room:
