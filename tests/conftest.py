@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,9 @@ from raven_kernel.testing import FakeClock
 from support.endpoint import Endpoint
 
 RAVEN = str(Path(sys.executable).with_name("raven"))
+
+# A suite that is started in the background ignores SIGINT, and so would the Ravens that it stops.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",
