@@ -97,6 +97,12 @@ async def test_it_fits_the_terminal_and_prints_no_control_code(eventful, columns
     assert not {"\x1b", "\x07"} & set(everything)
 
 
+async def test_last_is_the_parent_even_if_its_child_wrote_later(eventful, home):
+    [parent] = (folder := Folder(home)).session("s")
+    os.utime(parent.file, (1, 1))
+    assert folder.find("last").id == eventful.trace
+
+
 async def test_a_span_is_shown_whole(eventful):
     numbers = {e["span"]: e["number"] for e in data("show")["spans"] if e["depth"] == 1}
     model, called = (data("show", "--span", str(numbers[kind])) for kind in ("model", "tool"))

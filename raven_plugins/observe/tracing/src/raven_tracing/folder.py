@@ -84,7 +84,7 @@ class Folder:
         return sorted(found, key=lambda trace: trace.turn.start)
 
     def find(self, name: str) -> Trace:
-        """By its id, or by a start of it that no other has. `last` is the newest."""
+        """By its id, or by a start of it that no other has. `last` is the newest root."""
         found: dict[str, Trace] = {}
         for trace in self._matching(name):
             if name in (trace.id, "last"):
@@ -129,6 +129,6 @@ class Folder:
         if start and not start.isprintable():
             return
         for trace in self.search(self.files(), b'"turn","trace":' + to_json(start)[:-1]):
-            long_enough = len(start) >= SHORTEST_PREFIX or name == "last"
-            if trace.id == name or (long_enough and trace.id.startswith(start)):
+            may_match = len(start) >= SHORTEST_PREFIX or (name == "last" and not trace.turn.parent)
+            if trace.id == name or (may_match and trace.id.startswith(start)):
                 yield trace
