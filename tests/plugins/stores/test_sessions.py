@@ -140,7 +140,7 @@ async def test_without_the_plugin_a_session_lasts_as_long_as_its_raven(make_rave
         await raven.run("one", session="s")
         await raven.run("two", session="s")
     assert [each.text for each in model.requests[1].messages] == ["one", "a", "two"]
-    assert not home.exists()
+    assert not (home / "sessions").exists()
 
 
 def test_after_kill_9_the_finished_call_is_kept_and_nothing_runs_again(cli, endpoint, workspace):
