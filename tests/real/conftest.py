@@ -19,6 +19,8 @@ from raven_local.shelf import obtain
 CACHE = Path(__file__).parents[2] / ".cache"
 LLAMA_CPP = "llama.cpp=*=cpu*"
 SERVER_WINDOW = 2048
+# Where the Makefile puts uv, on a machine that has none.
+os.environ["PATH"] += f"{os.pathsep}{CACHE / 'uv/bin'}"
 
 
 @pytest.fixture(scope="session")

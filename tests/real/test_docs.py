@@ -8,7 +8,7 @@ import pytest
 
 from support.examples import PAGES, ROOT, Reader, installs_something
 
-UV = shutil.which("uv") or ROOT / ".cache/uv/bin/uv"
+UV = shutil.which("uv")
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from support.checks import wait_for
 from support.endpoint import repeats_result, says, uses
 
 ROOT = Path(__file__).resolve().parents[2]
-UV = shutil.which("uv") or ROOT / ".cache/uv/bin/uv"
+UV = shutil.which("uv")
 
 
 def run(*command, **options):
