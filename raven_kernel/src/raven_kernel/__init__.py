@@ -11,7 +11,14 @@ from raven_kernel.commands import (
     with_raven,
 )
 from raven_kernel.compatibility import KERNEL_API
-from raven_kernel.config import VARIABLES, Config, default_home, key_destination, split_key
+from raven_kernel.config import (
+    VARIABLES,
+    Config,
+    default_home,
+    dotted_keys,
+    key_destination,
+    split_key,
+)
 from raven_kernel.decisions import Ask, Decision, Deny
 from raven_kernel.delivery import Channel, Incoming, Outlet, StreamingOutlet
 from raven_kernel.errors import (
@@ -21,6 +28,7 @@ from raven_kernel.errors import (
     RavenError,
     ToolError,
     explain,
+    nearest,
     suggest,
 )
 from raven_kernel.events import (
@@ -185,6 +193,7 @@ __all__ = [
     "check_session_name",
     "config_option",
     "default_home",
+    "dotted_keys",
     "english",
     "estimate_tokens",
     "explain",
@@ -197,6 +206,7 @@ __all__ = [
     "log_file",
     "make_private_folder",
     "name_of",
+    "nearest",
     "open_private",
     "parse_call",
     "phrase",

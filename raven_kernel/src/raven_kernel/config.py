@@ -138,6 +138,11 @@ def split_key(dotted: str) -> tuple[str, ...]:
     return tuple(part.strip('"') for part in re.findall(r'"[^"]+"|[\w-]+', dotted))
 
 
+def dotted_keys(table: Json) -> Json:
+    """A nested table as the `settings` of a Raven."""
+    return {".".join(path): value for path, value in _leaves(table)}
+
+
 def _leaves(table: Json, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
     for key, value in table.items():
         if value and isinstance(value, dict):

@@ -186,15 +186,7 @@ class Loop:
         async def one(call: ToolCall) -> Message:
             async with slots:
                 result = await turn.raven.tools.execute(call, toolset, turn)
-            message = Message(
-                "tool",
-                result.text,
-                images=result.images,
-                call_id=call.id,
-                status=result.status,
-                untrusted=turn.untrusted,
-                turn=turn.request.id,
-            )
+            message = turn.result_message(call, result)
             await self._add(message)
             return message
 

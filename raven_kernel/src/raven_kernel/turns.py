@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args
 from raven_kernel.errors import ConfigError, suggest
 from raven_kernel.events import Event
 from raven_kernel.language import tr
-from raven_kernel.messages import CallStatus, File, Image, Usage
+from raven_kernel.messages import CallStatus, File, Image, Message, ToolCall, ToolResult, Usage
 from raven_kernel.session import Session
 
 if TYPE_CHECKING:
@@ -187,6 +187,18 @@ class Turn:
 
     async def emit(self, event: Event) -> None:
         await self.raven.emit(event, self)
+
+    def result_message(self, call: ToolCall, result: ToolResult) -> Message:
+        """A call's result as the history holds it."""
+        return Message(
+            "tool",
+            result.text,
+            images=result.images,
+            call_id=call.id,
+            status=result.status,
+            untrusted=self.untrusted,
+            turn=self.request.id,
+        )
 
     def reply(
         self,

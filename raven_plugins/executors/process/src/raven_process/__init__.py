@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from raven_kernel import Executor, Service
 from raven_process.capture import Capture
-from raven_process.child import KEEPER, Child, shell, spawn
+from raven_process.child import KEEPER, Child, shell, spawn, spawn_as
 
 if TYPE_CHECKING:
     from raven_process.client import Client
@@ -29,6 +29,7 @@ __all__ = [
     "parents",
     "shell",
     "spawn",
+    "spawn_as",
     "within",
 ]
 _LATER = {

@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 from raven_process.capture import Capture
 
@@ -60,20 +61,34 @@ class Child(asyncio.SubprocessProtocol):
         self._exited.set()
 
 
+C = TypeVar("C", bound=Child)
+
+
 async def spawn(program: Sequence[str], folder: Path, environment: Mapping[str, str]) -> Child:
     """`program` starts with a full path. It gets no input, and its stderr joins its stdout."""
+    return await spawn_as(Child, program, folder, environment, stderr=asyncio.subprocess.STDOUT)
+
+
+async def spawn_as(
+    kind: type[C],
+    program: Sequence[str],
+    folder: Path,
+    environment: Mapping[str, str],
+    **options: Any,
+) -> C:
+    """For a subclass that reads the output in its own way. `options` are those of `Popen`."""
     watched, lifeline = os.pipe()
-    child = Child(lifeline)
+    child = kind(lifeline)
     try:
         child.transport, _ = await asyncio.get_running_loop().subprocess_exec(
             lambda: child,
             # Not a virtual environment's link to it, which a command may be able to replace.
             *(os.path.realpath(sys.executable), "-I", "-S", KEEPER, *program),
             stdin=watched,
-            stderr=asyncio.subprocess.STDOUT,
             cwd=folder,
             env=environment,
             start_new_session=True,
+            **options,
         )
     except BaseException:
         child.let_go()

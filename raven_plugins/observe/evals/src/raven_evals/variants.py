@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from raven_evals.suite import PluginSet, Suite
-from raven_kernel import ConfigError, Json, tr
+from raven_kernel import ConfigError, Json, dotted_keys, tr
 
 # Dropping one of these takes tools or text away, and no guard.
 DROPPABLE = ("ask_user", "browser", "files", "instructions", "mcp", "media", "shell", "todo", "web")
@@ -70,13 +69,5 @@ def _with(options: Json, chosen: PluginSet, beside: Path) -> Json:
         "without": [*options["without"], *chosen.without],
         "only": options["only"] or chosen.only,
         # A fallback's work would be counted as the model's.
-        "settings": {"fallbacks": []} | dict(_leaves(chosen.set)) | options["settings"],
+        "settings": {"fallbacks": []} | dotted_keys(chosen.set) | options["settings"],
     }
-
-
-def _leaves(table: Json, above: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if value and isinstance(value, dict):
-            yield from _leaves(value, f"{above}{key}.")
-        else:
-            yield above + key, value

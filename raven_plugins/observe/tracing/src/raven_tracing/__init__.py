@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from raven_kernel import REDACTOR, Event, Raven, Service, Turn, hookimpl
+from raven_tracing.segment import masked
 from raven_tracing.settings import Settings
 from raven_tracing.tracer import Tracer
 
@@ -48,6 +49,7 @@ __all__ = [
     "TurnSpan",
     "cost_of",
     "cost_of_turn",
+    "masked",
     "read_span",
     "traces_of",
 ]

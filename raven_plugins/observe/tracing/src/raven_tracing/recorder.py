@@ -218,17 +218,7 @@ class Recorder:
         return self._stored[tool]
 
     def _result(self, call: ToolCall, result: ToolResult) -> str:
-        turn = self._turn
-        as_stored = Message(
-            "tool",
-            result.text,
-            images=result.images,
-            call_id=call.id,
-            status=result.status,
-            untrusted=turn.untrusted,
-            turn=turn.request.id,
-        )
-        return self._segment.message(as_stored)
+        return self._segment.message(self._turn.result_message(call, result))
 
     def _lasting(self, seconds: float) -> Json:
         return {"at": max(round(self._now() - seconds * 1000, 1), 0), "ms": _ms(seconds)}

@@ -107,17 +107,17 @@ class Segment:
         except ValueError:  # half a surrogate pair
             pass
         # Text by text, since a mask across the JSON itself could break it.
-        return to_json(_masked(data, self.mask), fallback=str, inf_nan_mode="null")
+        return to_json(masked(data, self.mask), fallback=str, inf_nan_mode="null")
 
 
-def _masked(value: Any, mask: Mask) -> Any:
+def masked(value: Any, mask: Mask) -> Any:
     if isinstance(value, str | Path):
         return mask(well_formed(str(value)))
     if isinstance(value, list | tuple):
-        return [_masked(each, mask) for each in value]
+        return [masked(each, mask) for each in value]
     if isinstance(value, dict):
-        return {_masked(key, mask): _masked(each, mask) for key, each in value.items()}
-    return _masked(vars(value), mask) if hasattr(value, "__dataclass_fields__") else value
+        return {masked(key, mask): masked(each, mask) for key, each in value.items()}
+    return masked(vars(value), mask) if hasattr(value, "__dataclass_fields__") else value
 
 
 def _said(fields: Json) -> Json:

@@ -1,14 +1,14 @@
 """Changes to attempts: pinning, saving, merging and splitting."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
 
 from raven_kernel import REDACTOR, SESSIONS, ConfigError, Json, Raven, RavenError, tr, with_raven
+from raven_tracing import masked
 from raven_trajectory.attempts import IMPORTED, Attempt, Attempts
 from raven_trajectory.bundle import Bundle
 from raven_trajectory.ledger import Merge, accessing, locked, state_folder
@@ -123,16 +123,8 @@ def _conversation(attempt: Attempt, options: Json) -> list[Json]:
         turns = {each.id for each in attempt.traces}
         end = max((n for n, each in enumerate(messages, 1) if each.turn in turns), default=0)
         redactor = raven.find(REDACTOR)
-        lines = _masked(to_jsonable_python(messages[:end]), redactor.mask if redactor else str)
+        lines = masked(to_jsonable_python(messages[:end]), redactor.mask if redactor else str)
         return [{name: value for name, value in line.items() if value} for line in lines]
 
     only = options.get("only") or Raven(**options).config.profile.only or ("secrets",)
     return with_raven(read, **options | {"only": only})
-
-
-def _masked(value: Any, mask: Callable[[str], str]) -> Any:
-    if isinstance(value, list):
-        return [_masked(each, mask) for each in value]
-    if isinstance(value, dict):
-        return {mask(key): _masked(each, mask) for key, each in value.items()}
-    return mask(value) if isinstance(value, str) else value

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterator
-from difflib import get_close_matches
 from typing import Any
 
 from pydantic import BaseModel, create_model
@@ -10,7 +9,7 @@ from pydantic import BaseModel, create_model
 from raven_config.keys import Key, dotted, find, merged, table_at, within
 from raven_config.known import SWITCHES, Known
 from raven_kernel import Fault as KernelFault
-from raven_kernel import Json, read_table, suggest, tr
+from raven_kernel import Json, nearest, read_table, suggest, tr
 
 LATE_TABLES = ("plugins", "profiles")
 
@@ -50,7 +49,7 @@ def _of_plugin(known: Known, tree: Json, name: str, near: Key) -> Iterator[Fault
     if name not in known.plugins:
         # What is turned off need not be installed, but a misspelling would leave it on.
         said = [tr("no plugin {name!r} is installed.", name=name)]
-        if not table.get("uninstalled") and get_close_matches(name.lower(), known.plugins, 1, 0.75):
+        if not table.get("uninstalled") and nearest(name, known.plugins, 0.75):
             said.append(suggest(name, known.plugins))
         if not off:
             said.append(

@@ -1,13 +1,11 @@
 """Runs a program once, under a keeper, with bounds on its time and its output."""
 
 import asyncio
-import os
-import sys
 import tempfile
 
 from raven_command_hooks.launch import Launch
 from raven_kernel import RavenError, tr
-from raven_process import KEEPER, Child
+from raven_process import Child, spawn_as
 
 MAX_OUTPUT_BYTES = 10_000_000
 COMPLAINT_BYTES = 100_000
@@ -61,22 +59,7 @@ async def _start(launch: Launch, given: bytes) -> Run:
     with tempfile.TemporaryFile() as file:
         file.write(given)
         file.seek(0)
-        watched, lifeline = os.pipe()
-        child = Run(lifeline)
-        try:
-            child.transport, _ = await asyncio.get_running_loop().subprocess_exec(
-                lambda: child,
-                *(os.path.realpath(sys.executable), "-I", "-S", KEEPER),
-                *(*WITH_INPUT, str(file.fileno()), *launch.command),
-                stdin=watched,
-                pass_fds=[file.fileno()],
-                cwd=launch.folder,
-                env=launch.environment,
-                start_new_session=True,
-            )
-        except BaseException:
-            child.let_go()
-            raise
-        finally:
-            os.close(watched)
-    return child
+        program = [*WITH_INPUT, str(file.fileno()), *launch.command]
+        return await spawn_as(
+            Run, program, launch.folder, launch.environment, pass_fds=[file.fileno()]
+        )

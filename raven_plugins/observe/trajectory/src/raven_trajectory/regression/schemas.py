@@ -1,13 +1,12 @@
 """What expect.yaml and case.yaml may say."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, NonNegativeInt, field_validator, model_validator
 
-from raven_kernel import Fault, Json, read_table, suggest, tr, well_formed
+from raven_kernel import Fault, Json, dotted_keys, read_table, suggest, tr, well_formed
 from raven_trajectory.comparing import Divergence
 from raven_trajectory.player import Kind
 from raven_trajectory.regression.reading import BadFile, read_yaml
@@ -75,7 +74,7 @@ class Expectation(BaseModel):
     @field_validator("settings")
     @classmethod
     def _dotted(cls, settings: Json) -> Json:
-        return dict(_leaves(settings))
+        return dotted_keys(settings)
 
 
 class Review(BaseModel):
@@ -127,11 +126,3 @@ def _verbatim(value: Any) -> Any:
     if isinstance(value, str):
         return re.sub(r"\$\{[A-Za-z_]\w*\}", r"$\g<0>", well_formed(value))
     return value
-
-
-def _leaves(table: Json, above: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if value and isinstance(value, dict):
-            yield from _leaves(value, f"{above}{key}.")
-        else:
-            yield above + key, value
