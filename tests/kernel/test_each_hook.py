@@ -9,9 +9,11 @@ from raven_kernel import (
     APPROVER,
     Actor,
     Ask,
+    Caching,
     Decision,
     Finding,
     Message,
+    Model,
     ModelResponse,
     Provider,
     Reply,
@@ -245,6 +247,39 @@ def test_check_tool_call(raven):
     assert "Denied" not in raven.call_tool("write_file", path="a", content="")
     raven.advance(days=3)
     assert "It is Friday" in raven.call_tool("write_file", path="b", content="")
+
+
+def test_choose_model(raven):
+    @hookimpl
+    def choose_model(turn):
+        return [Model(model="scripted/large")] if "prove" in turn.request.text else None
+
+    raven.use(hooks(choose_model)).run("prove it", say("Done."))
+    raven.run("thanks", say("Welcome."))
+    assert [each.model.name for each in raven.model.requests] == ["large", "default"]
+
+
+def test_fit_history(raven):
+    @hookimpl
+    def fit_history(request, room, turn):
+        if sum(message.tokens for message in request.messages) > room:
+            current = [message for message in request.messages if message.turn == turn.request.id]
+            return replace(request, messages=tuple(current))
+        return None
+
+    raven.use(hooks(fit_history)).settings["context_window"] = 2000
+    for letter in "ab":
+        raven.run(letter * 3000, say("Read."))
+    assert [each.text for each in raven.model.requests[-1].messages] == ["b" * 3000]
+
+
+def test_prepare_request(raven):
+    @hookimpl
+    def prepare_request(request):
+        return replace(request, caching=Caching(system=True, ttl="1h"))
+
+    raven.use(hooks(prepare_request)).run("hi", say("Hello."))
+    assert raven.model.requests[0].caching.ttl == "1h"
 
 
 def test_diagnose(raven):

@@ -36,11 +36,11 @@ async def test_inbound_hooks_are_piped_and_run_for_users_only(make_raven):
 
         return before_user_inbound
 
-    model = ScriptedModel(*[say("ok")] * 5)
+    model = ScriptedModel(*[say("ok")] * 6)
     async with make_raven(model, plugin("a", shout()), plugin("b", shout())) as raven:
         for origin in Origin:
             await raven.run("hi", origin=origin)
-    assert [request.messages[0].text for request in model.requests] == ["hi!!"] + ["hi"] * 4
+    assert [request.messages[0].text for request in model.requests] == ["hi!!"] + ["hi"] * 5
     assert model.requests[0].messages[0].context.endswith("noted\nnoted")
 
 
@@ -310,7 +310,7 @@ async def test_a_watcher_sees_a_turn_in_order(make_raven):
     model = ScriptedModel(call("echo", text="a"), say("done"))
     async with make_raven(model, hooks(on_event), toolbox(echo)) as raven:
         await raven.run("x")
-    step = ["model_started", "model_finished", "model_called", "message_added"]
+    step = ["model_started", "model_answered", "model_finished", "model_called", "message_added"]
     tool = ["tool_started", "tool_returned", "tool_finished", "message_added"]
     assert seen == [
         *["turn_started", "message_added", *step, *tool],

@@ -80,7 +80,7 @@ async def test_a_conversation_takes_its_turns_in_order(make_raven):
 
 async def test_users_get_four_slots_and_the_system_two_of_its_own(make_raven):
     held = Held(say("ok"))
-    async with make_raven(ScriptedModel(*[held] * 11)) as raven:
+    async with make_raven(ScriptedModel(*[held] * 12)) as raven:
         turns = [raven.submit(raven.request("system", origin=origin)) for origin in SYSTEM]
         turns += [raven.submit(raven.request("user")) for _ in range(7)]
         await until(lambda: len(held.waiting) >= 6)

@@ -35,12 +35,14 @@ from raven_kernel.events import (
     ApprovalSettled,
     Event,
     MessageAdded,
+    ModelAnswered,
     ModelCalled,
     ModelFailed,
     ModelFinished,
     ModelStarted,
     Notice,
     ReasoningDelta,
+    Remark,
     RequestJoined,
     SessionDeleted,
     TextDelta,
@@ -57,6 +59,7 @@ from raven_kernel.hooks import HookResult
 from raven_kernel.hookspecs import hookimpl, hookspec
 from raven_kernel.language import LANGUAGE, english, phrase, tr
 from raven_kernel.log import log_file
+from raven_kernel.loop import system_text
 from raven_kernel.messages import (
     CallStatus,
     File,
@@ -70,7 +73,7 @@ from raven_kernel.messages import (
 from raven_kernel.plugins import Plugin, installed, name_of
 from raven_kernel.private import make_private_folder, open_private, write_private
 from raven_kernel.progress import Progress
-from raven_kernel.providers import Emit, ModelRequest, ModelResponse, Provider
+from raven_kernel.providers import Caching, Emit, ModelRequest, ModelResponse, Provider
 from raven_kernel.services import (
     APPROVER,
     CLOCK,
@@ -87,6 +90,7 @@ from raven_kernel.services import (
 from raven_kernel.session import (
     CallStarted,
     MemoryStore,
+    Note,
     Record,
     RolledBack,
     Session,
@@ -94,7 +98,7 @@ from raven_kernel.session import (
     SessionStore,
     check_session_name,
 )
-from raven_kernel.settings import Model
+from raven_kernel.settings import Model, Price
 from raven_kernel.slash import SlashCommand
 from raven_kernel.text import estimate_tokens, shorten, visible, well_formed
 from raven_kernel.threads import in_thread
@@ -119,6 +123,7 @@ __all__ = [
     "Approver",
     "Ask",
     "Busy",
+    "Caching",
     "CallStarted",
     "CallStatus",
     "Channel",
@@ -146,6 +151,7 @@ __all__ = [
     "MessageAdded",
     "Mode",
     "Model",
+    "ModelAnswered",
     "ModelCalled",
     "ModelError",
     "ModelFailed",
@@ -153,10 +159,12 @@ __all__ = [
     "ModelRequest",
     "ModelResponse",
     "ModelStarted",
+    "Note",
     "Notice",
     "Origin",
     "Outlet",
     "Plugin",
+    "Price",
     "Process",
     "Progress",
     "Provider",
@@ -165,6 +173,7 @@ __all__ = [
     "ReasoningDelta",
     "Record",
     "Redactor",
+    "Remark",
     "Reply",
     "RequestJoined",
     "Rights",
@@ -217,6 +226,7 @@ __all__ = [
     "shorten",
     "split_key",
     "suggest",
+    "system_text",
     "tool",
     "tr",
     "visible",

@@ -81,6 +81,15 @@ class ModelFailed(Event):
 
 
 @dataclass(frozen=True)
+class ModelAnswered(Event):
+    """Internal. A provider has answered, and will bill for it. `request` is as it was sent."""
+
+    internal = True
+    request: "ModelRequest"
+    response: "ModelResponse"
+
+
+@dataclass(frozen=True)
 class ModelCalled(Event):
     """Internal. A call is over, with all its attempts; `response` is `None` if it got none."""
 
@@ -148,6 +157,14 @@ class Notice(Event):
     text: str
     level: Literal["info", "warning"] = "warning"
     plugin: str | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Remark(Event):
+    """Why a plugin did what it did. It goes into the trace, and interrupts nobody."""
+
+    plugin: str
+    text: str
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ PHASE_FIELDS = {
     "after_send": {"text", "answer"},
 }
 UNDECIDED = Decision()
+UNTIMED = {"fit_history"}
 
 
 class Overrun(RavenError):
@@ -268,7 +269,8 @@ class Hooks:
     async def _call(self, each: Implementation, arguments: Mapping[str, Any], expected: Any) -> Any:
         result, failure, began = None, None, time.perf_counter()
         try:
-            result = await self._limited(invoke(each.function, **each.pick(arguments)))
+            work = invoke(each.function, **each.pick(arguments))
+            result = await (work if each.hook in UNTIMED else self._limited(work))
         except Exception as error:
             failure = error
         for watcher in self.watchers:

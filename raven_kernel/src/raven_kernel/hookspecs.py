@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from raven_kernel.messages import Message, ToolCall, ToolResult
     from raven_kernel.providers import ModelRequest, ModelResponse, Provider
     from raven_kernel.services import Service
+    from raven_kernel.settings import Model
     from raven_kernel.slash import SlashCommand
     from raven_kernel.tools import FunctionTool, Tool
     from raven_kernel.turns import Reply, Turn, TurnRequest
@@ -98,6 +99,32 @@ def add_context(text: str, turn: Turn, settings: Any) -> str | None:
     """Add what changes, such as the time. It rides with the message, and is stored with it."""
 
 
+# Requests: Called on the way to every model, for side calls too. A hook that raises or overruns is
+# skipped and reported.
+
+
+@hookspec
+def choose_model(purpose: str, turn: Turn, settings: Any) -> list[Model] | None:
+    """Name the model, and after it all its fallbacks. The first plugin to name any decides.
+
+    It is asked once a turn for the purpose "main", before the message joins the history, and for
+    each side job that has no model of its own, such as "judge".
+    """
+
+
+@hookspec
+def fit_history(request: ModelRequest, room: int, turn: Turn, settings: Any) -> ModelRequest | None:
+    """Bring the messages within `room` tokens. The kernel cuts only what is still too much.
+
+    This may ask a model, so it has no time limit. It is called again for a retry or a fallback.
+    """
+
+
+@hookspec
+def prepare_request(request: ModelRequest, turn: Turn, settings: Any) -> ModelRequest | None:
+    """Make the last change to a fitted request, such as its `caching`. It must not grow."""
+
+
 # Phases: Each hook sees what the one before it changed. One that raises is skipped and reported,
 # and one that overruns is skipped for the rest of the turn. A string means `Decision(text=...)`. In
 # a `Decision`, `answer` ends the turn with that reply, and `rollback` takes the step out of the
@@ -147,7 +174,7 @@ def after_send(text: str, turn: Turn, settings: Any) -> Decision | str | None:
 
 @hookspec
 def before_model_call(request: ModelRequest, turn: Turn, settings: Any) -> ModelRequest | None:
-    """Change what is sent, for this call only. The result is then fitted to the window."""
+    """Change what the loop sends, for this call only. The result is then fitted to the window."""
 
 
 @hookspec

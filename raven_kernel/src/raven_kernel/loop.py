@@ -11,7 +11,7 @@ from raven_kernel.errors import RavenError
 from raven_kernel.events import MessageAdded, RequestJoined
 from raven_kernel.language import phrase, tr
 from raven_kernel.messages import CallStatus, Message, ToolCall
-from raven_kernel.providers import ModelRequest, ModelResponse
+from raven_kernel.providers import ModelResponse
 from raven_kernel.repeats import Repeats
 from raven_kernel.services import SESSIONS
 from raven_kernel.session import RolledBack
@@ -45,19 +45,22 @@ async def run_loop(turn: Turn) -> Reply:
         return await Loop(turn).run()
 
 
+async def system_text(turn: Turn) -> str:
+    return "\n\n".join(await turn.raven.hooks.collect("add_instructions", str, turn=turn))
+
+
 class Loop:
     def __init__(self, turn: Turn) -> None:
         self.turn = turn
         self.session = turn.session
         self.hooks = turn.raven.hooks
         self.limits = turn.raven.settings.limits
-        self.model = turn.raven.models.primary()
         self.repeats = Repeats()
         self.empty_answers = 0
-        self.system = ""
 
     async def run(self) -> Reply:
         turn = self.turn
+        self.draft = await turn.raven.models.request("main", turn, memo=self.session.memo)
         await self._close_calls("interrupted")
         if turn.request.id in self.session.turn_of:
             answer = self._logged_answer()
@@ -65,7 +68,7 @@ class Loop:
             answer = await self._admit(turn.request)
         if answer is not None:
             return turn.reply(answer)
-        self.system = "\n\n".join(await self.hooks.collect("add_instructions", str, turn=turn))
+        self.draft = replace(self.draft, system=await system_text(turn))
         try:
             for turn.iteration in range(1, self.limits.iterations + 1):
                 if reply := await self._iterate():
@@ -160,13 +163,7 @@ class Loop:
 
     async def _ask(self, toolset: Toolset) -> ModelResponse:
         turn = self.turn
-        request = ModelRequest(
-            model=self.model,
-            system=self.system,
-            tools=toolset.declared,
-            messages=tuple(self.session.messages),
-            memo=self.session.memo,
-        )
+        request = replace(self.draft, tools=toolset.declared, messages=tuple(self.session.messages))
         request = await self.hooks.pipe("before_model_call", "request", request, turn=turn)
         return await turn.raven.models.ask(request, turn)
 

@@ -4,17 +4,25 @@ import random
 import time
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from raven_kernel.advice import headline, report
 from raven_kernel.errors import ConfigError, ModelError, suggest
-from raven_kernel.events import Event, ModelCalled, ModelFailed, ModelFinished, ModelStarted, Notice
+from raven_kernel.events import (
+    Event,
+    ModelAnswered,
+    ModelCalled,
+    ModelFailed,
+    ModelFinished,
+    ModelStarted,
+    Notice,
+)
 from raven_kernel.language import phrase, tr
 from raven_kernel.providers import ModelRequest, ModelResponse, Provider
 from raven_kernel.settings import Model
 from raven_kernel.text import estimate_tokens
 from raven_kernel.turns import Turn
-from raven_kernel.window import Window
+from raven_kernel.window import Window, split_tail
 
 if TYPE_CHECKING:
     from raven_kernel.app import Raven
@@ -75,6 +83,22 @@ class Models:
         )
         raise ConfigError(text)
 
+    async def request(
+        self, purpose: str, turn: Turn, model: Model | None = None, **fields: Any
+    ) -> ModelRequest:
+        """A request to the job's own model, or else to a plugin's choice, or to the primary."""
+        hooks = self._raven.hooks
+        named = (
+            () if model else await hooks.collect("choose_model", list, purpose=purpose, turn=turn)
+        )
+        if chosen := next(filter(None, named), None):
+            if not all(isinstance(each, Model) for each in chosen):
+                raise ConfigError(tr("choose_model must return a list of Model objects."))
+            model, *fallbacks = chosen
+            fields.setdefault("fallbacks", tuple(fallbacks))
+        fields.setdefault("messages", ())
+        return ModelRequest(model=model or self.primary(), purpose=purpose, **fields)
+
     async def ask(self, request: ModelRequest, turn: Turn) -> ModelResponse:
         """The way to a model for the loop and for plugins: hooks see it, and the turn is billed."""
         hooks, response, began = self._raven.hooks, None, time.perf_counter()
@@ -89,7 +113,8 @@ class Models:
     async def call(self, request: ModelRequest, turn: Turn) -> ModelResponse:
         """Ask the request's model, then each fallback. One that has just failed is asked last."""
         clock = self._raven.clock
-        chain = [request.model, *self._raven.settings.fallbacks]
+        own = request.fallbacks
+        chain = [request.model, *(self._raven.settings.fallbacks if own is None else own)]
         if self._resting:
             now = clock.now()
             chain.sort(key=lambda model: self._resting.get(model.identity, now) > now)
@@ -106,12 +131,24 @@ class Models:
                 failures.append((model, error))
                 if error.kind == "bad_request":
                     break
-                if error.kind not in ABOUT_THE_REQUEST:
+                if len(chain) > 1 and error.kind not in ABOUT_THE_REQUEST:
                     self._resting[model.identity] = clock.now() + REST
         raise ModelError(failures[0][1].kind, "\n".join(report(*each) for each in failures))
 
-    async def fit(self, request: ModelRequest) -> ModelRequest:
-        """The request, cut to its model's window with room left for the answer."""
+    async def fit(self, request: ModelRequest, turn: Turn) -> ModelRequest:
+        """The request as it is sent: plugins and the kernel cut it to one budget, in that order."""
+        hooks, window, room = self._raven.hooks, _window(request), await self.room(request)
+        if hooks.chain("fit_history"):
+            stored, tail = split_tail(request.messages)
+            request = replace(request, messages=stored)
+            left = window.budget(room, tail)
+            request = await hooks.pipe("fit_history", "request", request, room=left, turn=turn)
+            request = replace(request, messages=request.messages + tail)
+        request = replace(request, messages=window.fit(request.messages, room))
+        return await hooks.pipe("prepare_request", "request", request, turn=turn)
+
+    async def room(self, request: ModelRequest) -> int:
+        """The tokens that the model's window has for messages, with the answer's set aside."""
         model = request.model
         fixed = estimate_tokens(request.system + "".join(tool.schema for tool in request.tools))
         size = self._sizes.get(model.identity) or model.context_window
@@ -120,18 +157,16 @@ class Models:
             self._sizes[model.identity] = size
         size = size or ASSUMED_WINDOW
         answer = min(model.max_output_tokens or min(size // 8, 32_000), size // 2)
-        window = _window(request)
-        window.crowded = fixed > size // 2
+        _window(request).crowded = fixed > size // 2
         # The estimate may be high, so a request that cannot be cut enough is still offered.
-        room = max(size - answer - fixed, size // 4)
-        return replace(request, messages=window.fit(request.messages, room))
+        return max(size - answer - fixed, size // 4)
 
     async def _persist(self, request: ModelRequest, turn: Turn) -> ModelResponse:
         model = request.model
         emit = turn.emit if request.purpose == "main" else _ignore
         retries = shrinks = 0
         while True:
-            fitted = await self.fit(request)
+            fitted = await self.fit(request, turn)
             if _window(request).crowded and CROWDED not in request.memo:
                 request.memo[CROWDED] = True
                 await turn.emit(Notice(tr(CROWDED)))
@@ -144,7 +179,7 @@ class Models:
                 if error.kind in TRANSIENT:
                     await self._wait(model, error, retries, turn)
                     retries += 1
-                elif shrinks < MAX_SHRINKS and await self._lighten(request, fitted, error):
+                elif shrinks < MAX_SHRINKS and await self._lighten(request, fitted, error, turn):
                     text = WITHOUT_IMAGES if error.kind == "image" else WITHOUT_OLDER_PARTS
                     await turn.emit(Notice(tr(text, failure=headline(model, error))))
                     shrinks += 1
@@ -152,6 +187,7 @@ class Models:
                     raise
             else:
                 self._resting.pop(model.identity, None)
+                await turn.emit(ModelAnswered(fitted, response))
                 await turn.emit(ModelFinished(model.model, response.usage))
                 return response
 
@@ -171,7 +207,7 @@ class Models:
         await self._raven.clock.sleep(seconds)
 
     async def _lighten(
-        self, request: ModelRequest, refused: ModelRequest, error: ModelError
+        self, request: ModelRequest, refused: ModelRequest, error: ModelError, turn: Turn
     ) -> bool:
         """Whether the next fit gives a request that is lighter than the refused one."""
         window = _window(request)
@@ -181,10 +217,10 @@ class Models:
         elif error.kind == "overflow":
             if error.window:
                 self._sizes[request.model.identity] = error.window
-            if (await self.fit(request)).messages == refused.messages:
+            if (await self.fit(request, turn)).messages == refused.messages:
                 # The estimate is low for this conversation's text, so only its own room shrinks.
                 window.ceiling = int(before * 0.6)
-        await self.fit(request)
+        await self.fit(request, turn)
         if window.tokens >= before:
             # The request itself is at fault, and must not cost later turns their history.
             window.ceiling = ceiling

@@ -16,10 +16,26 @@ Emit = Callable[[Event], Awaitable[None]]
 
 
 @dataclass(frozen=True, kw_only=True)
+class Caching:
+    """What the vendor is asked to cache. A provider uses the parts that its endpoint takes.
+
+    key    the same for requests that begin alike
+    after  the messages, by index, that each end a prefix to be cached
+    """
+
+    key: str = ""
+    ttl: Literal["5m", "1h"] = "5m"
+    tools: bool = False
+    system: bool = False
+    after: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelRequest:
     """`memo` lasts from step to step of a session, for whatever a provider need not redo.
 
     A request with another `purpose` than "main" is a side call, whose text is not streamed.
+    Without `fallbacks` of its own, it has those of the settings.
     """
 
     model: Model
@@ -27,6 +43,8 @@ class ModelRequest:
     system: str = ""
     tools: tuple[Tool, ...] = ()
     purpose: str = "main"
+    fallbacks: tuple[Model, ...] | None = None
+    caching: Caching | None = None
     memo: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from raven_kernel.errors import ConfigError, RavenError
 from raven_kernel.language import tr
-from raven_kernel.messages import CallStatus, Message, ToolCall
+from raven_kernel.messages import CallStatus, Json, Message, ToolCall
 
 if TYPE_CHECKING:
     from raven_kernel.turns import Turn
@@ -35,7 +35,15 @@ class RolledBack:
     """Takes back the newest assistant message and all that followed it."""
 
 
-Record = Message | CallStarted | RolledBack
+@dataclass(frozen=True)
+class Note:
+    """What a plugin keeps with a conversation. It takes the place of that plugin's last note."""
+
+    plugin: str
+    data: Json
+
+
+Record = Message | CallStarted | RolledBack | Note
 
 
 class Session:
@@ -51,6 +59,7 @@ class Session:
         self.call_ids: set[str] = set()
         self.turn_of: dict[str, str] = {}
         """For each request's id, the turn that took it in."""
+        self.notes: dict[str, Note] = {}
         self.memo: dict[Any, Any] = {}
         """What others derive from the history and may keep for as long as it is in memory."""
         self._started: set[str] = set()
@@ -75,6 +84,12 @@ class Session:
                 self._started.add(record.call_id)
             case RolledBack():
                 self._roll_back()
+            case Note():
+                self.notes[record.plugin] = record
+
+    def copy(self) -> "Session":
+        """One that stores nothing."""
+        return Session(self.name, [*self.messages, *self.notes.values()])
 
     def stand_in_results(self, status: CallStatus) -> list[Message]:
         """A result for each call that has none."""
@@ -163,7 +178,7 @@ class MemoryStore:
             self._open.discard(name)
 
     async def read(self, name: str) -> Session:
-        return Session(name, self._sessions[name][0].messages if name in self._sessions else ())
+        return self._sessions[name][0].copy() if name in self._sessions else Session(name)
 
     async def newest(self, workspace: Path) -> str | None:
         return next((info.name for info in await self.list() if info.workspace == workspace), None)

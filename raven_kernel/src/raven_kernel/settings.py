@@ -37,10 +37,20 @@ def _key(key: SecretStr) -> SecretStr | None:
 
 Count = Annotated[int, Field(ge=1)]
 Seconds = Annotated[float, Field(gt=0)]
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class _Table(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Price(_Table):
+    """US dollars for a million tokens. A cache price that is not given is that of input."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
 
 
 class Model(_Table):
@@ -55,6 +65,7 @@ class Model(_Table):
         None
     )
     timeout_seconds: Seconds = 300
+    price: Price | None = None
 
     @property
     def provider(self) -> str:

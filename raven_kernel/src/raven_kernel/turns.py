@@ -37,6 +37,7 @@ class Origin(StrEnum):
     SENTINEL = "sentinel"
     HEARTBEAT = "heartbeat"
     SUBAGENT = "subagent"
+    UPKEEP = "upkeep"
 
 
 class Busy(StrEnum):

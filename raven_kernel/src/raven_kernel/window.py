@@ -1,7 +1,7 @@
 """Fits a history into a model's window. The stored history is never changed."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -33,15 +33,14 @@ class Window:
         self._images_hidden = len(self._seen)
         self._budget = 0
 
-    def fit(self, messages: tuple[Message, ...], budget: int) -> tuple[Message, ...]:
-        """`tokens` stays above the budget only if the current request alone is too large."""
-        # What a hook appended for this call belongs to no turn, and will be gone by the next.
-        stored = next(
-            (n for n in range(len(messages), 0, -1) if messages[n - 1].turn), len(messages)
-        )
-        messages, tail = messages[:stored], messages[stored:]
+    def budget(self, room: int, tail: Sequence[Message]) -> int:
         reserve = -(-sum(each.tokens for each in tail) // TAIL_STEP) * TAIL_STEP
-        budget = min(budget - reserve, self.ceiling)
+        return min(room - reserve, self.ceiling)
+
+    def fit(self, messages: tuple[Message, ...], room: int) -> tuple[Message, ...]:
+        """`tokens` stays above the budget only if the current request alone is too large."""
+        messages, tail = split_tail(messages)
+        budget = self.budget(room, tail)
         new = messages[len(self._seen) :]
         # A cut for a request that got no answer is not kept: it may have been far too deep.
         in_vain = self._cut_last and bool(new) and new[0].role != "assistant"
@@ -127,6 +126,12 @@ class Window:
         for done, index in enumerate(sorted(results, key=lambda index: view[index].tokens)):
             self._put(index, _within(view[index], room // (len(results) - done)))
             room -= view[index].tokens
+
+
+def split_tail(messages: tuple[Message, ...]) -> tuple[tuple[Message, ...], tuple[Message, ...]]:
+    """What a hook appended for one call belongs to no turn, and will be gone by the next."""
+    stored = next((n for n in range(len(messages), 0, -1) if messages[n - 1].turn), len(messages))
+    return messages[:stored], messages[stored:]
 
 
 def _is_request(message: Message, turn: str) -> bool:

@@ -16,6 +16,7 @@ from raven_kernel import (
     ModelRequest,
     Raven,
     RavenError,
+    Turn,
     explain,
     shorten,
     tr,
@@ -76,7 +77,7 @@ async def ask(raven: Raven, model: Model, instructions: str, case: Json, seconds
     request = ModelRequest(model=model, system=instructions, messages=(question,), purpose="eval")
     try:
         async with asyncio.timeout(seconds):
-            fitted = await raven.models.fit(request)
+            fitted = await raven.models.fit(request, Turn(raven, raven.request("")))
             response = await raven.models.provider(model).complete(fitted, _ignore)
     except TimeoutError:
         raise RavenError(tr("it took more than {seconds:g} s", seconds=seconds)) from None

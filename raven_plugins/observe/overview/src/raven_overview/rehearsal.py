@@ -52,7 +52,7 @@ class Rehearsal:
     @hookimpl(tryfirst=True)
     async def call_model(self, request: ModelRequest, turn: Turn) -> None:
         if request.purpose == "main":
-            self._sent = request
+            self._sent, self._turn = request, turn
         raise _no_call()
 
     async def measure(self, raven: Raven, text: str, session: str | None) -> list[Json]:
@@ -69,7 +69,9 @@ class Rehearsal:
         parts = sorted(self._tokens.items(), key=lambda item: (ORDER.index(item[0][0]), -item[1]))
         parts.append((("framing", None), _size(sent) - self._tokens.total()))
         with suppress(ModelError):  # without its key, a provider may not know the window
-            parts.append((("cut", None), _size(await raven.models.fit(sent)) - _size(sent)))
+            parts.append(
+                (("cut", None), _size(await raven.models.fit(sent, self._turn)) - _size(sent))
+            )
         return [{"part": part, "plugin": by, "tokens": n} for (part, by), n in parts if n]
 
     def _watch(self, seen: HookResult) -> None:

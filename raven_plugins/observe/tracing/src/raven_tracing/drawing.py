@@ -8,7 +8,15 @@ import click
 from rich.cells import cell_len, set_cell_size
 
 from raven_kernel import Usage, print_table, tr, visible
-from raven_tracing.spans import EndSpan, HookSpan, JoinedSpan, ModelSpan, ToolSpan, TurnSpan
+from raven_tracing.spans import (
+    EndSpan,
+    HookSpan,
+    JoinedSpan,
+    ModelSpan,
+    RemarkSpan,
+    ToolSpan,
+    TurnSpan,
+)
 from raven_tracing.summaries import Summary, first_words
 from raven_tracing.waterfall import Row
 
@@ -70,6 +78,9 @@ def _describe(row: Row) -> Iterator[str]:
             yield tr("hook {plugin}.{hook}", plugin=span.plugin, hook=span.hook)
             yield span.decided and tr("decided: {what}", what=span.decided)
             yield span.error and tr("failed: {why}", why=span.error)
+        case RemarkSpan():
+            yield f"{span.plugin}:"
+            yield span.text
         case EndSpan():
             yield span.status
             yield span.error
@@ -108,7 +119,7 @@ def _figures(row: Row) -> tuple[str, ...]:
         case ModelSpan():
             word = _time(span.first_word - span.at) if span.first_word else ""
             return _time(row.ms), word, _tokens(span.usage), _dollars(row.cost)
-    return "" if isinstance(span, JoinedSpan | EndSpan) else _time(row.ms), "", "", ""
+    return "" if isinstance(span, JoinedSpan | RemarkSpan | EndSpan) else _time(row.ms), "", "", ""
 
 
 def _columns(rows: list[tuple[str, ...]]) -> list[str]:

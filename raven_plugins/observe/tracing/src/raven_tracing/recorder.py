@@ -17,12 +17,13 @@ from raven_kernel import (
     Message,
     MessageAdded,
     Model,
+    ModelAnswered,
     ModelCalled,
     ModelFailed,
-    ModelFinished,
     ModelRequest,
     ModelStarted,
     ReasoningDelta,
+    Remark,
     Reply,
     RequestJoined,
     TextDelta,
@@ -36,6 +37,7 @@ from raven_kernel import (
     TurnEnded,
     TurnRequest,
     TurnStarted,
+    english,
     explain,
 )
 from raven_tracing.segment import Segment
@@ -51,7 +53,7 @@ class Recorder:
         self._has_history = False
         self._first_word: float | None = None
         self._failures: dict[str, list[Json]] = {}
-        self._finished: dict[int, ModelFinished] = {}
+        self._answered: dict[int, Model] = {}
         self._running: dict[str, Json] = {}
         self._started = 0
         self._stored: dict[object, str] = {}
@@ -67,9 +69,10 @@ class Recorder:
                 self._history(before=message)
             case ModelCalled():
                 self._model(event)
-            case ModelFinished(_, usage):
-                # Calls may overlap, and the usage is what this event shares with its response.
-                self._finished[id(usage)] = event
+            case ModelAnswered(request, response):
+                self._answered[id(response)] = request.model
+            case Remark(plugin, text):
+                self._add("remark", at=self._now(), plugin=plugin, text=english(text))
             case ModelFailed():
                 failure: Json = vars(event) | {"at": self._now()}
                 self._failures.setdefault(failure.pop("purpose"), []).append(failure)
@@ -163,17 +166,8 @@ class Recorder:
             span["output"] = segment.message(replace(response.message, turn=self._turn.request.id))
             span["usage"] = list(vars(response.usage).values())
             span["finish"] = response.finish != "stop" and response.finish
-            span |= self._source(request, self._finished.pop(id(response.usage), None))
+            span |= _source(request, self._answered.pop(id(response), None))
         self._write("model", **span)
-
-    def _source(self, request: ModelRequest, finished: ModelFinished | None) -> Json:
-        if not finished:
-            return {"unpriced": True}
-        chain = request.model, *self._turn.raven.settings.fallbacks
-        return {
-            "fallback": finished.model != request.model.model and finished.model,
-            "unpriced": any(_has_own_address(e) for e in chain if e.model == finished.model),
-        }
 
     def _call(self, call: ToolCall, result: ToolResult, span: Json) -> None:
         returned = span.pop("returned", result)
@@ -234,6 +228,15 @@ class Recorder:
     def _write(self, kind: str, **fields: object) -> None:
         self._add(kind, **fields)
         self._segment.flush(self._file)
+
+
+def _source(request: ModelRequest, answered: Model | None) -> Json:
+    if not answered:
+        return {"unpriced": True}
+    return {
+        "fallback": answered.model != request.model.model and answered.model,
+        "unpriced": _has_own_address(answered),
+    }
 
 
 def _has_own_address(model: Model) -> bool:

@@ -136,6 +136,14 @@ class HookSpan(_Span):
     error: str = ""
 
 
+class RemarkSpan(_Span):
+    """Why a plugin did what it did."""
+
+    span: Literal["remark"]
+    plugin: str
+    text: str = ""
+
+
 class EndSpan(_Span):
     """`hooks` has the milliseconds that each plugin's hooks took in all."""
 
@@ -148,7 +156,7 @@ class EndSpan(_Span):
     hooks: dict[str, Millis] = {}
 
 
-Span = TurnSpan | HistorySpan | JoinedSpan | ModelSpan | ToolSpan | HookSpan | EndSpan
+Span = TurnSpan | HistorySpan | JoinedSpan | ModelSpan | ToolSpan | HookSpan | RemarkSpan | EndSpan
 _SPAN: TypeAdapter[Span] = TypeAdapter(Annotated[Span, Field(discriminator="span")])
 
 

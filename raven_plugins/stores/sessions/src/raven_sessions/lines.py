@@ -7,13 +7,14 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from raven_kernel import CallStarted, Message, RavenError, Record, RolledBack, tr
+from raven_kernel import CallStarted, Message, Note, RavenError, Record, RolledBack, tr
 
 VERSION = 1
 TYPES: dict[type[Record], str] = {
     Message: "message",
     CallStarted: "started",
     RolledBack: "rollback",
+    Note: "note",
 }
 ADAPTERS: dict[str, TypeAdapter[Any]] = {name: TypeAdapter(kind) for kind, name in TYPES.items()}
 

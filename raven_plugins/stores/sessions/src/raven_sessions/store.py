@@ -69,7 +69,7 @@ class FileStore:
                 stored.catch_up(file)
         except OSError as error:
             raise _cannot_open(stored.path, error) from None
-        return Session(name, stored.messages)
+        return stored.copy()
 
     async def first_message(self, name: str) -> Message | None:
         """What `read` would begin with, at the cost of the file's first lines."""

@@ -10,5 +10,5 @@ class DryRun:
     @hookimpl(tryfirst=True)
     async def call_model(self, request: ModelRequest, turn: Turn) -> None:
         models = turn.raven.models
-        self.body = models.provider(request.model).render(await models.fit(request))
+        self.body = models.provider(request.model).render(await models.fit(request, turn))
         raise RavenError(tr("This is a dry run."))

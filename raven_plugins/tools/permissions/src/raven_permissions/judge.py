@@ -8,7 +8,6 @@ from raven_kernel import (
     Ask,
     Message,
     Model,
-    ModelRequest,
     Notice,
     RavenError,
     ToolCall,
@@ -39,11 +38,8 @@ async def judge(call: ToolCall, asks: Sequence[Ask], turn: Turn, model: Model | 
     if not said or len(text := json.dumps(case, ensure_ascii=False)) > MAX_CHARACTERS:
         return False
     try:
-        request = ModelRequest(
-            model=model or turn.raven.models.primary(),
-            system=INSTRUCTIONS,
-            messages=(Message("user", text),),
-            purpose="judge",
+        request = await turn.raven.models.request(
+            "judge", turn, model, system=INSTRUCTIONS, messages=(Message("user", text),)
         )
         async with asyncio.timeout(SECONDS):
             response = await turn.raven.models.ask(request, turn)

@@ -18,6 +18,7 @@ UNREAD: dict[str, Any] = {
     "model": {"ms": True, "first_word": True, "failures": {"__all__": {"at"}}},
     "tool": {"at": True, "ms": True, "approval": {"ms"}},
     "hook": {"at", "ms"},
+    "remark": {"at", "ms", "text"},
     "end": {"at", "ms", "usage", "hooks"},
 }
 
