@@ -1,0 +1,72 @@
+"""How well the words of a text answer a query: BM25."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from math import log
+
+from raven_search.words import asked, indexed
+
+MAX_TERMS = 48
+SATURATION = 1.2
+LENGTH_PENALTY = 0.4
+TITLE_WEIGHT = 2
+# Strictly, a text needs this share of the query's words, or this many of them.
+STRICT_SHARE = 1 / 3
+STRICT_WORDS = 3
+
+
+def stems_of(text: str, title: str = "") -> str:
+    """Each stem has a space of its own on both sides, so that `str.count` finds them all."""
+    return "".join(f" {stem} " for stem in indexed(title) * TITLE_WEIGHT + indexed(text))
+
+
+class Keywords:
+    """A query, weighed against a collection of `count` texts with `size` characters of stems."""
+
+    def __init__(
+        self, weights: Mapping[str, float], frequency: Mapping[str, int], count: int, size: int
+    ) -> None:
+        worth = {
+            term: weight * log(1 + (count - frequency[term] + 0.5) / (frequency[term] + 0.5))
+            for term, weight in weights.items()
+            if frequency[term]
+        }
+        # Those that occur, the most telling first.
+        self.terms = sorted(worth, key=lambda term: -worth[term])[:MAX_TERMS]
+        self._worth = [(f" {term} ", worth[term]) for term in self.terms]
+        self._words = [f" {term} " for term, weight in weights.items() if weight == 1]
+        self._usual_size = size / count if size else 1
+
+    def score(self, stems: str) -> float:
+        length = len(stems) / self._usual_size
+        damping = SATURATION * (1 - LENGTH_PENALTY + LENGTH_PENALTY * length)
+        total = 0.0
+        for term, worth in self._worth:
+            if times := stems.count(term):
+                total += worth * times / (times + damping)
+        return total
+
+    def is_covered_by(self, stems: str) -> bool:
+        shared = sum(word in stems for word in self._words)
+        # A long message shares a few words with any text.
+        enough = max(STRICT_WORDS, len(self._words) / 10)
+        return shared > 0 and shared >= min(enough, STRICT_SHARE * len(self._words))
+
+
+def rank(
+    query: str, texts: Mapping[str, str], limit: int = 10, *, strict: bool = False
+) -> list[tuple[str, float]]:
+    """The keys of the texts that match, best first, with their scores. Keywords only."""
+    stems = {key: _remembered_stems(text) for key, text in texts.items()}
+    weights = asked(query)
+    frequency = {term: sum(f" {term} " in each for each in stems.values()) for term in weights}
+    keywords = Keywords(weights, frequency, len(stems), sum(map(len, stems.values())))
+    found = [
+        (key, score)
+        for key, each in stems.items()
+        if (score := keywords.score(each)) and (not strict or keywords.is_covered_by(each))
+    ]
+    return sorted(found, key=lambda pair: -pair[1])[: max(limit, 0)]
+
+
+_remembered_stems = lru_cache(maxsize=2048)(stems_of)

@@ -1,0 +1,61 @@
+"""Finds the documents worth scoring by their words, at a cost that common words do not raise."""
+
+import json
+from collections.abc import Mapping, Sequence
+from sqlite3 import Connection
+
+from raven_search.keywords import Keywords
+
+# How many occurrences of the query's rarer words FTS5 is asked to rank.
+MAX_RANKED = 5000
+MAX_COMMON_WORDS = 4
+
+IN_SCOPE = "(:scopes is null or scope in (select value from json_each(:scopes)))"
+_MATCHES = f"""
+    select id from words cross join documents on id = words.rowid
+    where words match :words and {IN_SCOPE} order by {{order}} limit :limit"""
+
+
+def weigh(db: Connection, weights: Mapping[str, float]) -> tuple[Keywords, dict[str, int]]:
+    """The query as this index sees it, and the number of documents with each of its terms."""
+    query = "select coalesce(sum(doc), 0) from vocabulary where term = ?"
+    frequency = {term: db.execute(query, [term]).fetchone()[0] for term in weights}
+    count, size = db.execute("select count, size from state").fetchone()
+    return Keywords(weights, frequency, count, size), frequency
+
+
+def matches(
+    db: Connection, frequency: Mapping[str, int], scopes: Sequence[str] | None, limit: int
+) -> set[int]:
+    """`frequency` has the terms to look for, the most telling first."""
+
+    def find(terms: Sequence[str], operator: str, order: str) -> list[int]:
+        # A term holds only letters and digits, so quotes are all that it needs.
+        words = operator.join(f'"{term}"' for term in terms)
+        values = {"words": words, "scopes": as_parameter(scopes), "limit": limit}
+        return [number for (number,) in db.execute(_MATCHES.format(order=order), values)]
+
+    rare, common, room = [], [], MAX_RANKED
+    for term, times in frequency.items():
+        if times <= room:
+            rare.append(term)
+            room -= times
+        else:
+            common.append(term)
+    found = set(find(rare, " OR ", "bm25(words)") if rare else ())
+    if common:
+        # Of the many that common words match, take the newest that have most of them.
+        telling = list(frequency)[:MAX_COMMON_WORDS]
+        groups = [telling[:count] for count in range(len(telling), 1, -1)]
+        newest: set[int] = set()
+        for group in [*groups, common[:1], common]:
+            operator = " OR " if group is common else " AND "
+            newest.update(find(group, operator, "words.rowid desc"))
+            if len(newest) >= limit:
+                break
+        found |= newest
+    return found
+
+
+def as_parameter(scopes: Sequence[str] | None) -> str | None:
+    return None if scopes is None else json.dumps(list(scopes), ensure_ascii=False)

@@ -1,0 +1,101 @@
+"""Changes to the documents of an index."""
+
+import json
+from collections.abc import Iterable, Sequence
+from sqlite3 import Connection
+
+from raven_kernel import well_formed
+from raven_search.documents import Document
+from raven_search.keywords import stems_of
+
+
+class Change:
+    """Lives for one transaction, and ends with `finish`."""
+
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+        self._has_removed = False
+        # A text that only gets another key keeps its vector.
+        self._spare_vectors: dict[tuple[str, str], bytes] = {}
+        self._new: list[tuple[str, str, str, str, int, str, str]] = []
+
+    def add(self, documents: Sequence[Document]) -> None:
+        ends: dict[str, int] = {}
+        for document in _last_of_each_key(documents):
+            source = well_formed(document.source)
+            if source not in ends:
+                query = "select coalesce(max(position), -1) from documents where source = ?"
+                (ends[source],) = self._db.execute(query, [source]).fetchone()
+            query = "select position from documents where key = ? and source = ?"
+            known = self._db.execute(query, [well_formed(document.key), source]).fetchone()
+            ends[source] += not known
+            self._put(document, source, known[0] if known else ends[source])
+
+    def replace(self, source: str, documents: Sequence[Document]) -> None:
+        source = well_formed(source)
+        held = self._db.execute("select key from documents where source = ?", [source])
+        self.remove({key for (key,) in held} - {well_formed(each.key) for each in documents})
+        for position, document in enumerate(_last_of_each_key(documents)):
+            self._put(document, source, position)
+
+    def remove(self, keys: Iterable[str]) -> None:
+        query = "select id, stems, title, text, vector from documents where key = ?"
+        for key in keys:
+            if row := self._db.execute(query, [well_formed(key)]).fetchone():
+                number, stems, title, text, vector = row
+                self._db.execute(
+                    "insert into words (words, rowid, stems) values ('delete', ?, ?)",
+                    [number, stems],
+                )
+                self._db.execute("delete from documents where id = ?", [number])
+                self._has_removed = True
+                if vector:
+                    self._spare_vectors[title, text] = vector
+
+    def stamp(self, source: str, stamp: str | None) -> None:
+        self._db.execute("delete from stamps where source = ?", [well_formed(source)])
+        if stamp is not None:
+            row = [well_formed(source), well_formed(stamp)]
+            self._db.execute("insert into stamps values (?, ?)", row)
+
+    def finish(self) -> None:
+        if self._new:
+            self._insert()
+        if self._has_removed:
+            # Until its segments are merged, FTS5 only marks the words of a text as deleted.
+            self._db.execute("insert into words (words) values ('optimize')")
+
+    def _put(self, document: Document, source: str, position: int) -> None:
+        key, scope = well_formed(document.key), well_formed(document.scope)
+        content = well_formed(document.title), well_formed(document.text)
+        details = source, position, scope, json.dumps(document.data)
+        held = self._db.execute(
+            "select title, text, source, position, scope, data from documents where key = ?", [key]
+        ).fetchone()
+        if not held or held[:2] != content:
+            self.remove([key] if held else [])
+            self._new.append((*content, key, *details))
+        elif held[2:] != details:
+            self._db.execute(
+                "update documents set source = ?, position = ?, scope = ?, data = ? where key = ?",
+                [*details, key],
+            )
+
+    def _insert(self) -> None:
+        (last,) = self._db.execute("select coalesce(max(id), 0) from documents").fetchone()
+        self._db.executemany(
+            "insert into documents (stems, title, text, key, source, position, scope, data) "
+            "values (?, ?, ?, ?, ?, ?, ?, ?)",
+            ((stems_of(row[1], row[0]), *row) for row in self._new),
+        )
+        self._db.execute(
+            "insert into words (rowid, stems) select id, stems from documents where id > ?", [last]
+        )
+        self._db.executemany(
+            "update documents set vector = ? where key = ?",
+            ((spare, row[2]) for row in self._new if (spare := self._spare_vectors.get(row[:2]))),
+        )
+
+
+def _last_of_each_key(documents: Sequence[Document]) -> Iterable[Document]:
+    return {well_formed(document.key): document for document in documents}.values()
