@@ -308,6 +308,15 @@ async def test_a_follow_up_stays_in_a_fork(world, talk, make_raven, workspace):
     assert await talk("Go on", "fork") == "large"
 
 
+async def test_a_command_is_about_the_model_in_use(world, talk, make_raven):
+    world.set(rules('use = "large", words = "prove"', 'use = "small", max_length = 30'))
+    await talk("Prove the lemma", "s")
+    async with make_raven() as raven:
+        turn = Turn(raven, raven.request("/help", session="s"))
+        turn.session = await raven.service(SESSIONS).read("s")
+        assert (await raven.models.request("main", turn)).model.name == "large"
+
+
 async def test_the_model_holds_for_all_steps_of_a_turn(world, make_raven):
     world.set(rules('use = "large", words = "prove"'))
     world.other.will(uses("list_dir", path="."), uses("list_dir", path=".."))
@@ -400,9 +409,10 @@ def test_explain_says_when_routing_is_off(cli):
 
 
 @pytest.mark.parametrize("table", [BY_EXAMPLES, rules('use = "small", words = "French"')])
-async def test_a_recording_replays_strictly(world, make_raven, cli, table):
+@pytest.mark.parametrize("at_last", [says("Done."), refusal(404)])
+async def test_a_recording_replays_strictly(world, make_raven, cli, table, at_last):
     world.set(table)
-    world.other.always = refusal(401)
+    world.other.always, world.own.always = refusal(401), at_last
     async with make_raven() as raven:
         reply = await raven.run(EASY)
     asked = world.asked

@@ -78,8 +78,13 @@ class Conversation:
 
     @property
     def carries_on(self) -> bool:
-        """Whether the message is a follow-up to the last turn."""
+        """Whether the message is a follow-up to the last turn, or a command such as /context."""
         request = self._turn.request
+        if (
+            request.text[:1] == "/"
+            and request.text.split()[0][1:] in self._turn.raven.slash_commands
+        ):
+            return True
         same = self.past.source in ("", _source(self._turn))
         return same and not request.images and is_follow_up(request.text)
 
