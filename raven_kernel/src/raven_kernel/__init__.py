@@ -105,6 +105,7 @@ from raven_kernel.threads import in_thread
 from raven_kernel.tools import Tool, tool
 from raven_kernel.turns import Actor, Busy, Control, Mode, Origin, Reply, Rights, Turn, TurnRequest
 from raven_kernel.validation import Fault, read_table
+from raven_kernel.window import split_tail
 
 __all__ = [
     "APPROVER",
@@ -225,6 +226,7 @@ __all__ = [
     "read_table",
     "shorten",
     "split_key",
+    "split_tail",
     "suggest",
     "system_text",
     "tool",
