@@ -1,7 +1,6 @@
 """The SQLite file of an index: its tables, its transactions, and a fresh start after damage."""
 
 import logging
-import os
 import sqlite3
 import threading
 from collections.abc import Callable
@@ -14,17 +13,19 @@ from raven_kernel import RavenError, open_private, tr
 T = TypeVar("T")
 
 # Raise it with any change to the tables or to how text becomes stems.
-FORMAT = 1
+FORMAT = 2
 LOCK_SECONDS = 60
 BLOCK = 256
+# The centre of the vectors follows them until it is the mean of this many.
+SETTLED = 1024
 
 _SCHEMA = (
     """create table documents (
         id integer primary key autoincrement, key text not null unique, source text not null,
         position integer not null, scope text not null, vector blob, stems text not null,
         title text not null, text text not null, data text not null)""",
-    "create index by_place on documents (source, position, scope)",
-    "create index by_scope on documents (scope)",
+    "create index by_place on documents (source, position)",
+    "create index by_scope on documents (scope, source, position)",
     "create index unembedded on documents (id) where vector is null",
     """create virtual table words using fts5 (
         stems, content=documents, content_rowid=id, tokenize=ascii)""",
@@ -40,6 +41,7 @@ _SCHEMA = (
     end""",
     f"""create trigger removed after delete on documents begin
         update state set count = count - 1, size = size - length(old.stems);
+        update state set centre = null, centred_on = 0 where centred_on < {SETTLED};
         update sketches set content = null where block = old.id / {BLOCK};
     end""",
     f"""create trigger changed after update of vector, scope on documents
@@ -129,9 +131,10 @@ class Database:
 
     def _start_afresh(self) -> None:
         self.restarts += 1
+        is_replaced = self._inode != self._inode_now()
         self._disconnect()
-        if self._path:
-            os.unlink(self._path)
+        if self._path and not is_replaced:
+            self._path.unlink(missing_ok=True)
 
 
 def _format(db: sqlite3.Connection) -> int:
@@ -149,6 +152,6 @@ def _create(db: sqlite3.Connection) -> None:
 
 def _is_damage(error: sqlite3.DatabaseError) -> bool:
     code = getattr(error, "sqlite_errorcode", None)
-    if code is None:  # Another format, or text that is no longer UTF-8.
+    if code is None:  # Another format, or a value that cannot be read.
         return type(error) in (sqlite3.DatabaseError, sqlite3.OperationalError)
     return code & 0xFF in _DAMAGE

@@ -13,7 +13,7 @@ Vectors: TypeAlias = "NDArray[np.float32]"
 
 
 class Embedder(Protocol):
-    """It may also have a `floor`: the cosine that unrelated texts stay under."""
+    """It may also have a `baseline`: the usual cosine of unrelated texts, if that is not 0."""
 
     @property
     def name(self) -> str:

@@ -3,15 +3,21 @@
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from raven_kernel import in_thread, well_formed
 from raven_search.documents import Document, Hit
 from raven_search.embedder import Embedder
+from raven_search.meanings import Meanings
+from raven_search.words import abridged
 
 if TYPE_CHECKING:
+    from sqlite3 import Connection
+
     from raven_search.database import Database
     from raven_search.writing import Change
+
+T = TypeVar("T")
 
 
 class Index:
@@ -24,7 +30,7 @@ class Index:
         self, path: Path | None = None, embedder: Embedder | None = None, neighbours: bool = False
     ) -> None:
         self._path = path
-        self._embedder = embedder
+        self._meanings = Meanings(embedder, self._run) if embedder else None
         self._neighbours = neighbours
 
     async def __aenter__(self) -> Self:
@@ -34,6 +40,8 @@ class Index:
         await self.close()
 
     async def close(self) -> None:
+        if self._meanings:
+            await self._meanings.stop()
         if "_database" in vars(self):
             await in_thread(self._database.close)
 
@@ -76,12 +84,14 @@ class Index:
         await self._change(edit)
 
     async def stamps(self) -> dict[str, str]:
-        run = self._database.run
-        return await in_thread(lambda: run(lambda db: dict(db.execute("select * from stamps"))))
+        return await self._run(lambda db: dict(db.execute("select source, stamp from stamps")))
 
     async def count(self) -> int:
-        run, query = self._database.run, "select count from state"
-        return int(await in_thread(lambda: run(lambda db: db.execute(query).fetchone()[0])))
+        return await self._run(lambda db: int(db.execute("select count from state").fetchone()[0]))
+
+    async def catch_up(self) -> bool:
+        """Waits until every document has its vector. False if the embedder fails first."""
+        return await self._meanings.catch_up() if self._meanings else True
 
     async def search(
         self,
@@ -91,12 +101,17 @@ class Index:
         *,
         strict: bool = False,
     ) -> list[Hit]:
-        """Best first, and none if nothing is relevant. `strict` is for searches nobody asked for."""
-        from raven_search.ranking import search
+        """Best first, and none if nothing is relevant. `strict` suits a search nobody asked for."""
+        from raven_search.ranking import Search
 
+        query = well_formed(abridged(query))
+        scopes = [scopes] if isinstance(scopes, str) else scopes
         within = None if scopes is None else [well_formed(scope) for scope in scopes]
-        run = self._database.run
-        return await in_thread(lambda: run(lambda db: search(db, query, limit, within, strict)))
+        if limit <= 0 or within == [] or not any(map(str.isalnum, query)):
+            return []
+        meaning = await self._meanings.of(query) if self._meanings and await self.count() else None
+        search = Search(query, meaning, limit, within, strict, self._neighbours)
+        return await self._run(search.run)
 
     @cached_property
     def _database(self) -> "Database":
@@ -104,14 +119,16 @@ class Index:
 
         return Database(self._path)
 
-    async def _change(self, edit: Callable[["Change"], None]) -> None:
-        from sqlite3 import Connection
+    async def _run(self, work: Callable[["Connection"], T], *, write: bool = False) -> T:
+        return await in_thread(self._database.run, work, write=write)
 
+    async def _change(self, edit: Callable[["Change"], None]) -> None:
         from raven_search.writing import Change
 
-        def work(db: Connection) -> None:
+        def work(db: "Connection") -> bool:
             edit(change := Change(db))
             change.finish()
+            return change.has_added
 
-        run = self._database.run
-        await in_thread(lambda: run(work, write=True))
+        if await self._run(work, write=True) and self._meanings:
+            self._meanings.start()

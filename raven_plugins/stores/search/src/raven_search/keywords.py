@@ -36,15 +36,18 @@ class Keywords:
         self._worth = [(f" {term} ", worth[term]) for term in self.terms]
         self._words = [f" {term} " for term, weight in weights.items() if weight == 1]
         self._usual_size = size / count if size else 1
+        self._unit = log(1 + count) or 1
+        self.is_one_word = len(self._words) == 1
 
     def score(self, stems: str) -> float:
+        """A word that no other text has gives about a half, whatever the collection's size."""
         length = len(stems) / self._usual_size
         damping = SATURATION * (1 - LENGTH_PENALTY + LENGTH_PENALTY * length)
         total = 0.0
         for term, worth in self._worth:
             if times := stems.count(term):
                 total += worth * times / (times + damping)
-        return total
+        return total / self._unit
 
     def is_covered_by(self, stems: str) -> bool:
         shared = sum(word in stems for word in self._words)

@@ -10,10 +10,11 @@ from raven_search.keywords import Keywords
 MAX_RANKED = 5000
 MAX_COMMON_WORDS = 4
 
-IN_SCOPE = "(:scopes is null or scope in (select value from json_each(:scopes)))"
-_MATCHES = f"""
+_MATCHES = """
     select id from words cross join documents on id = words.rowid
-    where words match :words and {IN_SCOPE} order by {{order}} limit :limit"""
+    where words match :words
+    and (:scopes is null or scope in (select value from json_each(:scopes)))
+    order by {order} limit :limit"""
 
 
 def weigh(db: Connection, weights: Mapping[str, float]) -> tuple[Keywords, dict[str, int]]:
@@ -32,7 +33,7 @@ def matches(
     def find(terms: Sequence[str], operator: str, order: str) -> list[int]:
         # A term holds only letters and digits, so quotes are all that it needs.
         words = operator.join(f'"{term}"' for term in terms)
-        values = {"words": words, "scopes": as_parameter(scopes), "limit": limit}
+        values = {"words": words, "scopes": _listed(scopes), "limit": limit}
         return [number for (number,) in db.execute(_MATCHES.format(order=order), values)]
 
     rare, common, room = [], [], MAX_RANKED
@@ -57,5 +58,12 @@ def matches(
     return found
 
 
-def as_parameter(scopes: Sequence[str] | None) -> str | None:
+def all_of(db: Connection, scopes: Sequence[str] | None, limit: int) -> set[int]:
+    """Every document of the scopes, or none if they hold more than `limit`."""
+    query = "select id from documents where scope in (select value from json_each(?)) limit ?"
+    found = {number for (number,) in db.execute(query, [_listed(scopes), limit + 1])}
+    return found if len(found) <= limit else set()
+
+
+def _listed(scopes: Sequence[str] | None) -> str | None:
     return None if scopes is None else json.dumps(list(scopes), ensure_ascii=False)

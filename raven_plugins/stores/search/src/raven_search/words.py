@@ -36,10 +36,9 @@ class _Patterns:
     def __init__(self) -> None:
         self.accents = re.compile("[\u0300-\u036f\u00ad\u200b-\u200d\ufe00-\ufe0f]")
         # The vowel signs of Indic scripts are no letters to `\w`.
-        letter = rf"[^\W_{_UNSPACED}]|[\u0900-\u0963\u0971-\u0dff]"
-        self.spaced = re.compile(f"(?:{letter})+")
+        spaced = rf"(?:[^\W_{_UNSPACED}]+|[\u0900-\u0963\u0971-\u0dff])++"
         self.unspaced = re.compile(f"[{_UNSPACED}]+")
-        self.runs = re.compile(f"({self.unspaced.pattern})|({self.spaced.pattern})")
+        self.runs = re.compile(f"({self.unspaced.pattern})|({spaced})")
         self.humps = re.compile("(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
         self.particles = re.compile("|".join(f"{_CHINESE} {_JAPANESE}".split()))
 
@@ -50,16 +49,16 @@ _patterns = cache(_Patterns)
 
 def terms(text: str) -> list[str]:
     """The folded content words, in order. Unspaced scripts give overlapping pairs of characters."""
-    found = []
-    for unspaced, word in _patterns().runs.findall(_plain(text)):
+    found: list[str] = []
+    for unspaced, word in map(re.Match.groups, _patterns().runs.finditer(_plain(text))):
         found += _likely_words(unspaced) if unspaced else _with_parts(word)
     return [term for term in found if term not in STOP_WORDS]
 
 
 def indexed(text: str) -> list[str]:
     """Everything that a query may find the text by."""
-    found = []
-    for unspaced, word in _patterns().runs.findall(_plain(text)):
+    found: list[str] = []
+    for unspaced, word in map(re.Match.groups, _patterns().runs.finditer(_plain(text))):
         found += [*unspaced, *_pairs(unspaced)] if unspaced else _with_parts(word)
     return _stems([term for term in found if term not in STOP_WORDS])
 
@@ -107,8 +106,9 @@ def _pairs(run: str) -> list[str]:
 
 
 def _stems(words: list[str]) -> list[str]:
-    from Stemmer import Stemmer
+    from Stemmer import Stemmer  # type: ignore[import-not-found]
 
     # A stemmer may not be shared between threads, and a new one costs next to nothing.
-    stems: list[str] = Stemmer("english", 0).stemWords(words)
-    return stems
+    distinct = list(set(words))
+    stem_of = dict(zip(distinct, Stemmer("english", 0).stemWords(distinct), strict=True))
+    return [stem_of[word] for word in words]

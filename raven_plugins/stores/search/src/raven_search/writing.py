@@ -19,6 +19,10 @@ class Change:
         self._spare_vectors: dict[tuple[str, str], bytes] = {}
         self._new: list[tuple[str, str, str, str, int, str, str]] = []
 
+    @property
+    def has_added(self) -> bool:
+        return bool(self._new)
+
     def add(self, documents: Sequence[Document]) -> None:
         ends: dict[str, int] = {}
         for document in _last_of_each_key(documents):
