@@ -20,7 +20,6 @@ from raven_kernel.events import (
 from raven_kernel.language import phrase, tr
 from raven_kernel.providers import ModelRequest, ModelResponse, Provider
 from raven_kernel.settings import Model
-from raven_kernel.text import estimate_tokens
 from raven_kernel.turns import Turn
 from raven_kernel.window import Window, split_tail
 
@@ -149,17 +148,22 @@ class Models:
 
     async def room(self, request: ModelRequest) -> int:
         """The tokens that the model's window has for messages, with the answer's set aside."""
-        model = request.model
-        fixed = estimate_tokens(request.system + "".join(tool.schema for tool in request.tools))
+        model, fixed = request.model, request.fixed_tokens
         size = self._sizes.get(model.identity) or model.context_window
         if size is None and fixed + sum(each.tokens for each in request.messages) > FITS_ANY_WINDOW:
             size = await self.provider(model).context_window(model) or ASSUMED_WINDOW
             self._sizes[model.identity] = size
         size = size or ASSUMED_WINDOW
-        answer = min(model.max_output_tokens or min(size // 8, 32_000), size // 2)
         _window(request).crowded = fixed > size // 2
         # The estimate may be high, so a request that cannot be cut enough is still offered.
-        return max(size - answer - fixed, size // 4)
+        return max(_less_answer(model, size) - fixed, size // 4)
+
+    def known_room(self, model: Model) -> int:
+        """The tokens that a whole request may take, as far as is known without asking anybody."""
+        size = self._sizes.get(model.identity) or model.context_window
+        return _less_answer(
+            model, size or self.provider(model).known_window(model) or ASSUMED_WINDOW
+        )
 
     async def _persist(self, request: ModelRequest, turn: Turn) -> ModelResponse:
         model = request.model
@@ -228,6 +232,10 @@ class Models:
 
     def _in_order(self) -> list[Provider]:
         return sorted(self.providers.values(), key=lambda provider: provider.universal)
+
+
+def _less_answer(model: Model, window: int) -> int:
+    return window - min(model.max_output_tokens or min(window // 8, 32_000), window // 2)
 
 
 async def _ignore(event: Event) -> None:

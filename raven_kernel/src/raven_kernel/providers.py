@@ -10,6 +10,7 @@ from raven_kernel.events import Event
 from raven_kernel.language import tr
 from raven_kernel.messages import Json, Message, Usage
 from raven_kernel.settings import Model
+from raven_kernel.text import estimate_tokens
 from raven_kernel.tools import Tool
 
 Emit = Callable[[Event], Awaitable[None]]
@@ -46,6 +47,11 @@ class ModelRequest:
     fallbacks: tuple[Model, ...] | None = None
     caching: Caching | None = None
     memo: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def fixed_tokens(self) -> int:
+        """The estimate for the system text and the tools."""
+        return estimate_tokens(self.system + "".join(tool.schema for tool in self.tools))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from raven_curator.cut import Budget, Cut
 from raven_curator.cutting import explain_cut, make_plan
 from raven_curator.plan import NAME
 from raven_curator.view import view_of
-from raven_kernel import SESSIONS, ModelRequest, Turn, estimate_tokens, split_tail, system_text, tr
+from raven_kernel import SESSIONS, ModelRequest, Turn, split_tail, system_text, tr
 
 WORTH_A_CUT = 500
 
@@ -41,7 +41,7 @@ async def context(argument: str, turn: Turn) -> str:
         "Instructions and tools: {fixed:,} tokens\n"
         "Conversation: {tokens:,} tokens in {shown:,} messages; the next cut is at {next:,}\n"
         "Archived: {archived:,} messages",
-        fixed=estimate_tokens(request.system + "".join(each.schema for each in request.tools)),
+        fixed=request.fixed_tokens,
         tokens=tokens,
         shown=len(request.messages) - plan.archived,
         next=budget.next_cut(plan),

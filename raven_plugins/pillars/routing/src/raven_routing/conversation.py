@@ -12,7 +12,6 @@ from raven_kernel import (
     Note,
     Turn,
     Usage,
-    estimate_tokens,
 )
 from raven_routing.follow_ups import is_follow_up
 
@@ -105,8 +104,7 @@ async def remember(event: ModelAnswered, turn: Turn) -> None:
     now, identity = turn.raven.clock.now().timestamp(), request.model.identity
     if turn.iteration > 1 and response.message.calls and now - past.at < NOTE_EVERY_SECONDS:
         return
-    fixed = estimate_tokens(request.system + "".join(each.schema for each in request.tools))
-    sent = fixed + sum(each.tokens for each in request.messages)
+    sent = request.fixed_tokens + sum(each.tokens for each in request.messages)
     caches = {name: cache for name, cache in past.caches.items() if cache[1] > now}
     if _is_cached(request, response.usage, sent):
         caches[identity] = [sent, now + LIFETIMES[request.caching.ttl if request.caching else "5m"]]

@@ -28,7 +28,6 @@ PURPOSES = ("main", "subagent", "curator", "judge", "sentinel", "memory", "skill
 MISSPELT_AT = 0.75
 RUNNERS_UP = 2
 QUOTED = 25
-ASSUMED_WINDOW = 128_000
 
 
 @dataclass
@@ -172,14 +171,14 @@ class Router:
         ]
 
     def _mind_the_window(self, choice: Choice, talk: Conversation, last: Model | None) -> None:
-        chosen = choice.models[0]
-        if choice.binding or talk.tokens <= (room := self._room(chosen)):
+        chosen, room_of = choice.models[0], self._raven.models.known_room
+        if choice.binding or talk.tokens <= (room := room_of(chosen)):
             return
         ranked = [bid.model for bid in choice.bids]
         others = [*ranked, *choice.models[1:], *filter(None, [last])]
         # Where none has room enough, the one in use at least forgets no more than it must.
-        better = next((each for each in others if talk.tokens <= self._room(each)), None) or last
-        if better and self._room(better) > room:
+        better = next((each for each in others if talk.tokens <= room_of(each)), None) or last
+        if better and room_of(better) > room:
             choice.by, choice.models = "window", distinct([better, *choice.models[1:], chosen])
             text = tr(
                 "{model} answers instead: {chosen} has room for {room:,} of {tokens:,} tokens.",
@@ -199,12 +198,6 @@ class Router:
             if (tokens := talk.cached(last.identity))
             else tr("Leaving {model} loses nothing: it has no warm cache.", model=name)
         )
-
-    def _room(self, model: Model) -> int:
-        """The window, less what the kernel sets aside for the answer."""
-        provider = self._raven.models.provider(model)
-        size = model.context_window or provider.known_window(model) or ASSUMED_WINDOW
-        return size - min(model.max_output_tokens or min(size // 8, 32_000), size // 2)
 
     def _spelt_right(self, purpose: str) -> str:
         """Any plugin may ask for any purpose, so only a near miss is sure to be wrong."""
