@@ -7,7 +7,8 @@ import pytest
 
 from raven_kernel import Model, ModelError, ModelResponse, Usage
 from raven_kernel.testing import ScriptedModel, say
-from raven_tracing import Folder, cost_of, cost_of_turn
+from raven_prices import cost_of, list_cost
+from raven_tracing import Folder, cost_of_turn
 from support.plugins import hooks
 
 USAGE = Usage(1000, 100)
@@ -26,7 +27,7 @@ class Billed(ScriptedModel):
 
 def test_cached_tokens_are_part_of_the_input_and_have_their_own_prices():
     when = datetime(2025, 11, 1, tzinfo=UTC)
-    cost = cost_of("anthropic/claude-sonnet-4-5", Usage(1000, 10, 500, 100), when)
+    cost = list_cost("anthropic/claude-sonnet-4-5", Usage(1000, 10, 500, 100), when)
     assert cost == pytest.approx((400 * 3 + 500 * 0.3 + 100 * 3.75 + 10 * 15) / 1e6)
 
 
@@ -35,7 +36,7 @@ def test_cached_tokens_are_part_of_the_input_and_have_their_own_prices():
     ["gemini/gemini-2.5-flash", "xai/grok-3", "openrouter/openai/gpt-4o", "deepseek/deepseek-chat"],
 )
 def test_other_vendors_are_found_by_their_prefix(model):
-    assert 0 < cost_of(model, USAGE) < 0.01
+    assert 0 < list_cost(model, USAGE) < 0.01
 
 
 @pytest.mark.parametrize(
@@ -48,15 +49,32 @@ def test_other_vendors_are_found_by_their_prefix(model):
         "openai/no-such-model",
         "gpt-4o",
         "",
-        Model(model="openai/gpt-4o", base_url="http://127.0.0.1:1/v1").identity,
     ],
 )
 def test_no_price_is_guessed(model):
-    assert cost_of(model, USAGE) is None
+    assert list_cost(model, USAGE) is None
+
+
+def test_a_vendors_price_does_not_hold_at_another_address():
+    assert cost_of(Model(model="openai/gpt-4o", base_url="http://127.0.0.1:1/v1"), USAGE) is None
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        Model(model="anthropic/claude-sonnet-4-5"),
+        Model(model="openrouter/anthropic/claude-sonnet-4.5"),
+        Model(model="local/mine", price={"input": 3, "output": 15, "cache_write": 3.75}),
+    ],
+)
+def test_a_write_to_the_hours_cache_costs_twice_the_input(model):
+    usage = Usage(1000, 10, 0, 600)
+    assert cost_of(model, usage) == pytest.approx((400 * 3 + 600 * 3.75 + 150) / 1e6)
+    assert cost_of(model, usage, hour=True) == pytest.approx((400 * 3 + 600 * 6 + 150) / 1e6)
 
 
 def test_counts_that_cannot_be_have_no_price():
-    assert cost_of("openai/gpt-4o", Usage(10, 1, cache_read_tokens=500)) is None
+    assert list_cost("openai/gpt-4o", Usage(10, 1, cache_read_tokens=500)) is None
 
 
 @pytest.fixture
@@ -75,6 +93,16 @@ async def test_a_turn_is_priced_by_the_model_that_answered(cost):
     cheap = [{"model": "openai/gpt-4o-mini"}]
     fell_back = await cost(ModelError("auth", "no"), say("a"), fallbacks=cheap)
     assert fell_back == pytest.approx((1000 * 0.15 + 100 * 0.6) / 1e6)
+
+
+async def test_a_models_own_price_shows_in_the_trace(cost):
+    mine = {"base_url": "http://127.0.0.1:1/v1", "price": {"input": 1, "output": 2}}
+    assert await cost(say("a"), **mine) == pytest.approx(0.0012)
+    assert await cost(say("a"), price={"input": 0, "output": 0}) == 0
+    fallbacks = [{"model": "openai/other", **mine}]
+    assert await cost(ModelError("auth", "no"), say("a"), fallbacks=fallbacks) == pytest.approx(
+        0.0012
+    )
 
 
 async def test_an_answer_from_elsewhere_has_no_price(cost, monkeypatch):

@@ -100,7 +100,7 @@ async def test_the_audit_lets_other_tools_run_and_points_out_a_misspelling(start
         (say("not completed"), None),
         (say("completed or failed"), None),
         (say(""), None),
-        (ModelError("server", "down"), None),
+        (ModelError("auth", "no key"), None),
         (ValueError("a provider's slip"), None),
     ],
 )

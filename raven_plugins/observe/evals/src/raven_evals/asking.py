@@ -9,11 +9,9 @@ from typing import Any
 from raven_evals.endings import Finding
 from raven_kernel import (
     REDACTOR,
-    Event,
     Json,
     Message,
     Model,
-    ModelRequest,
     Raven,
     RavenError,
     Turn,
@@ -66,26 +64,29 @@ def case_of(own: Sequence[Message], reply: str, earlier: Sequence[Message] = ())
     return {key: value for key, value in case.items() if value} | {"reply": reply}
 
 
-async def ask(raven: Raven, model: Model, instructions: str, case: Json, seconds: float) -> Finding:
+async def ask(
+    turn: Turn, model: Model | None, instructions: str, case: Json, seconds: float
+) -> Finding:
     """Raises `RavenError` unless the model clearly says completed or failed.
 
-    It is one attempt, straight to the provider: a fallback would be another judge, and a failure
-    that the kernel knew of would send the user's next turn to one.
+    It has no fallbacks, since one would be another judge.
     """
+    raven = turn.raven
     data = {key: _bounded(raven, value, CHARACTERS.get(key, 0)) for key, value in case.items()}
     question = Message("user", f"{json.dumps(data, ensure_ascii=False)}\n\n{QUESTION}")
-    request = ModelRequest(model=model, system=instructions, messages=(question,), purpose="eval")
     try:
         async with asyncio.timeout(seconds):
-            fitted = await raven.models.fit(request, Turn(raven, raven.request("")))
-            response = await raven.models.provider(model).complete(fitted, _ignore)
+            request = await raven.models.request(
+                "judge", turn, model, system=instructions, messages=(question,), fallbacks=()
+            )
+            response = await raven.models.ask(request, turn)
     except TimeoutError:
         raise RavenError(tr("it took more than {seconds:g} s", seconds=seconds)) from None
     except Exception as error:
         raise RavenError(explain(error)) from error
     if not (found := ANSWER.fullmatch(said := response.message.text.strip().lower())):
         raise RavenError(tr("it said {text!r}", text=said[:100]))
-    why = f"{model.model}: {found[1]}"
+    why = f"{request.model.model}: {found[1]}"
     return Finding("pass" if found[1] == "completed" else "fail", why, model_labelled=True)
 
 
@@ -103,7 +104,3 @@ def _bounded(raven: Raven, value: Any, keep: int) -> Any:
         case dict():
             return {key: _bounded(raven, each, keep) for key, each in value.items()}
     return value
-
-
-async def _ignore(event: Event) -> None:
-    pass

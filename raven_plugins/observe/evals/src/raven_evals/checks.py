@@ -103,16 +103,19 @@ class Checker:
         return Finding("fail" if RAN.search(output) else "infra", output[-2 * SHOWN :])
 
     async def _rubric(self, rubric: str, more: Json) -> Finding:
-        own: Json = {"workspace": self.workspace, "model": self.judge, "only": ["secrets"]}
+        on = [name for name, each in self.raven.plugins.items() if each.state == "on"]
+        only = ["secrets", *(name for name in on if name in ("routing", "token_wise"))]
+        own: Json = {"workspace": self.workspace, "model": self.judge, "only": only}
         options = self.options | own
         if not (self.judge or Raven(**options).settings.model):
             options["model"] = self.raven.models.primary().model
         async with Raven(**options) as raven:
             chosen = raven.config.plugin_settings("evals", Settings).judge_model
-            model = chosen if chosen and not self.judge else raven.models.primary()
+            model = raven.models.primary() if self.judge else chosen
             case = case_of(self.messages, self.replies[-1].text) | more
+            turn = Turn(raven, raven.request("", session=self.replies[-1].session))
             try:
-                return await ask(raven, model, RUBRIC.format(rubric=rubric), case, RUBRIC_SECONDS)
+                return await ask(turn, model, RUBRIC.format(rubric=rubric), case, RUBRIC_SECONDS)
             except RavenError as error:
                 text = tr("the judge gave no verdict: {why}", why=error)
                 return Finding("infra", masked(raven, text))

@@ -7,7 +7,7 @@ from typing import Any
 from raven_evals.asking import COMPLETION, ask, case_of, masked
 from raven_evals.endings import Finding, fault_of
 from raven_evals.settings import Settings
-from raven_kernel import REHEARSAL, Raven, RavenError, Reply, Service, Turn, in_thread, tr
+from raven_kernel import REHEARSAL, Origin, Raven, RavenError, Reply, Service, Turn, in_thread, tr
 
 MAX_PENDING = 32
 # Time for whoever awaits the reply to print it, before a provider is perhaps imported.
@@ -52,9 +52,11 @@ class Judge:
         if not (own := [each for each in messages if each.turn == reply.trace]):
             return None
         case = case_of(own, reply.text, earlier=messages[: messages.index(own[0])])
+        # The turn is over and its trace is closed, so this is background work in its session.
+        request = self._raven.request("", session=reply.session, origin=Origin.UPKEEP)
+        own_turn, seconds = Turn(self._raven, request), self._settings.judge_seconds
         with suppress(RavenError):
-            model = self._settings.judge_model or self._raven.models.primary()
-            return await ask(self._raven, model, COMPLETION, case, self._settings.judge_seconds)
+            return await ask(own_turn, self._settings.judge_model, COMPLETION, case, seconds)
         return None
 
 

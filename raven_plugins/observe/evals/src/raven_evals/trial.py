@@ -20,8 +20,9 @@ from raven_kernel import (
     Event,
     Json,
     MemoryStore,
-    ModelFinished,
+    ModelAnswered,
     Notice,
+    Plugin,
     Raven,
     RavenError,
     Reply,
@@ -29,9 +30,10 @@ from raven_kernel import (
     TurnStarted,
     Usage,
     explain,
+    hookimpl,
     tr,
 )
-from raven_tracing import cost_of
+from raven_prices import caches_for_an_hour, cost_of
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,25 @@ class Bench:
     tell: Callable[[str], None]
 
 
+class Meter:
+    """Adds each answer to a result. Only hooks learn which model really gave it."""
+
+    watches = (ModelAnswered,)
+
+    def __init__(self, result: Result) -> None:
+        self._result = result
+
+    @hookimpl
+    async def on_event(self, event: ModelAnswered, raven: Raven) -> None:
+        result, sent, usage = self._result, event.request, event.response.usage
+        result.usage += usage
+        cost = cost_of(sent.model, usage, raven.clock.now(), hour=caches_for_an_hour(sent))
+        if cost is None or result.cost is None or usage == Usage():
+            result.cost = None
+        else:
+            result.cost += cost
+
+
 def raven_for(variant: Variant, workspace: Path) -> Raven:
     """The checks stand in for the plugin's judge, and nobody will undo anything here."""
     own: Json = {"workspace": workspace, "without": [*variant.options["without"], "undo"]}
@@ -91,6 +112,8 @@ class Trial:
                 self._furnish(workspace)
                 async with raven_for(self._variant, workspace) as raven:
                     raven.listeners.append(self._watch)
+                    # Not among `raven.plugins`, or a replay of the trace would miss it.
+                    raven.hooks.add(Plugin("eval", "evals", object, module=Meter(result)))
                     await self._examine(raven)
             except (OSError, RavenError) as error:
                 result.verdict = "infra"
@@ -162,16 +185,9 @@ class Trial:
         return found
 
     def _watch(self, event: Event, turn: Turn | None) -> None:
-        result = self._result
         match event:
             case TurnStarted(request) if turn and request.session == self._session:
                 self._turns.append(turn)
-            case ModelFinished(model, usage) if turn:
-                result.usage += usage
-                # At an address of the user's own, the vendor's price does not hold.
-                main = turn.raven.models.primary()
-                cost = cost_of(main.identity if main.model == model else model, usage)
-                result.cost = None if cost is None or result.cost is None else result.cost + cost
             case Notice(text):
                 self._bench.tell(text)
 

@@ -10,7 +10,7 @@ from raven_tracing.settings import Settings
 from raven_tracing.tracer import Tracer
 
 if TYPE_CHECKING:
-    from raven_tracing.costs import cost_of, cost_of_turn
+    from raven_tracing.costs import cost_of_turn
     from raven_tracing.folder import Folder
     from raven_tracing.payloads import Incomplete, Payloads
     from raven_tracing.spans import (
@@ -49,7 +49,6 @@ __all__ = [
     "ToolSpan",
     "Trace",
     "TurnSpan",
-    "cost_of",
     "cost_of_turn",
     "masked",
     "read_span",

@@ -16,7 +16,6 @@ from raven_kernel import (
     Json,
     Message,
     MessageAdded,
-    Model,
     ModelAnswered,
     ModelCalled,
     ModelFailed,
@@ -40,6 +39,7 @@ from raven_kernel import (
     english,
     explain,
 )
+from raven_prices import caches_for_an_hour, has_own_address
 from raven_tracing.segment import Segment
 
 SLOW_HOOK_SECONDS = 0.005
@@ -53,7 +53,7 @@ class Recorder:
         self._has_history = False
         self._first_word: float | None = None
         self._failures: dict[str, list[Json]] = {}
-        self._answered: dict[int, Model] = {}
+        self._answered: dict[int, ModelRequest] = {}
         self._running: dict[str, Json] = {}
         self._started = 0
         self._stored: dict[object, str] = {}
@@ -70,7 +70,7 @@ class Recorder:
             case ModelCalled():
                 self._model(event)
             case ModelAnswered(request, response):
-                self._answered[id(response)] = request.model
+                self._answered[id(response)] = request
             case Remark(plugin, text):
                 self._add("remark", at=self._now(), plugin=plugin, text=english(text))
             case ModelFailed():
@@ -230,18 +230,16 @@ class Recorder:
         self._segment.flush(self._file)
 
 
-def _source(request: ModelRequest, answered: Model | None) -> Json:
-    if not answered:
+def _source(request: ModelRequest, sent: ModelRequest | None) -> Json:
+    if not sent:
         return {"unpriced": True}
+    model = sent.model
     return {
-        "fallback": answered.model != request.model.model and answered.model,
-        "unpriced": _has_own_address(answered),
+        "fallback": model.model != request.model.model and model.model,
+        "unpriced": not model.price and has_own_address(model),
+        "price": model.price and model.price.model_dump(exclude_none=True),
+        "hour_cache": caches_for_an_hour(sent),
     }
-
-
-def _has_own_address(model: Model) -> bool:
-    variables = (f"{model.provider.upper()}_{name}" for name in ("BASE_URL", "API_BASE"))
-    return bool(model.base_url) or any(map(os.environ.get, variables))
 
 
 def _decision(seen: HookResult) -> str | None:

@@ -16,7 +16,18 @@ from pydantic import (
     ValidationError,
 )
 
-from raven_kernel import Actor, Ask, CallStatus, ErrorKind, Image, Json, Origin, Rights, Usage
+from raven_kernel import (
+    Actor,
+    Ask,
+    CallStatus,
+    ErrorKind,
+    Image,
+    Json,
+    Origin,
+    Price,
+    Rights,
+    Usage,
+)
 
 Ref = Annotated[str, Field(pattern=r"^[0-9a-z]{0,64}$")]
 Millis = Annotated[float, Field(ge=0, le=1e12)]
@@ -80,13 +91,16 @@ class ModelSpan(_Span):
     """`input` is the request's messages before they were fitted to the window.
 
     `model` was asked, and `fallback` answered in its place. With `unpriced` the answer came from
-    an address of the user's own, or from a hook, so no vendor's price applies.
+    an address of the user's own, or from a hook, so no vendor's price applies. `price` is the
+    user's own, and with `hour_cache` the cache was written for an hour.
     """
 
     span: Literal["model"]
     model: str
     fallback: str = ""
     unpriced: bool = False
+    price: Price | None = None
+    hour_cache: bool = False
     purpose: str = "main"
     prompt: Ref
     input: Ref = ""
