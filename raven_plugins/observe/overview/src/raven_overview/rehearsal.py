@@ -43,6 +43,7 @@ class Rehearsal:
     """A plugin that takes the model call over."""
 
     name = "prompt_rehearsal"
+    leads = True
 
     def __init__(self) -> None:
         self._tokens: Counter[tuple[str, str | None]] = Counter()
