@@ -61,7 +61,7 @@ class Call:
         for message in reversed(self.request.messages):
             if (history := history + message.tokens) >= room:
                 break
-        return fixed_tokens(self.request) + min(history, room)
+        return self.request.fixed_tokens + min(history, room)
 
 
 CURRENT = ContextVar[Call | None]("call", default=None)
@@ -79,10 +79,6 @@ def follow(event: Event, turn: Turn | None) -> None:
             call.streamed.append(event.text)
     elif isinstance(event, ModelStarted) and (call := current(turn)):
         call.model, call.attempting, call.streamed = call.named(event.model), True, []
-
-
-def fixed_tokens(request: ModelRequest) -> int:
-    return estimate_tokens(request.system + "".join(tool.schema for tool in request.tools))
 
 
 def new_hold() -> str:

@@ -29,7 +29,7 @@ from raven_kernel import (
     tr,
 )
 from raven_prices import caches_for_an_hour, cost_of, may_be_listed
-from raven_token_wise.spending.calls import CURRENT, Call, current, fixed_tokens, follow, new_hold
+from raven_token_wise.spending.calls import CURRENT, Call, current, follow, new_hold
 from raven_token_wise.spending.caps import Settings, caps_of, not_capped
 from raven_token_wise.spending.entries import Amount, Entry, Outcome, Root, session_account
 
@@ -187,7 +187,7 @@ class Spending:
         if response.usage != Usage():
             await self._enter(turn, sent, sent.model, response.usage, "answered", call)
         else:
-            size = fixed_tokens(sent) + sum(each.tokens for each in sent.messages)
+            size = sent.fixed_tokens + sum(each.tokens for each in sent.messages)
             usage = Usage(size, response.message.tokens)
             await self._enter(turn, sent, sent.model, usage, "uncounted", call)
 
