@@ -110,7 +110,7 @@ def test_a_history_encoded_step_by_step_equals_one_encoded_from_scratch(changes)
 def test_a_step_encodes_only_what_is_new():
     sizes, memo, history = [], {}, (Message("user", "go"),)
 
-    def encode(messages, model):
+    def encode(messages, model, marks):
         sizes.append(len(messages))
         return [{"text": message.text} for message in messages]
 

@@ -23,6 +23,7 @@ from raven_wire import (
     Endpoint,
     Http,
     Vendor,
+    caching_if_taken,
     check_key,
     despite_stale_reasoning,
     discover_models,
@@ -52,6 +53,7 @@ class Anthropic(Provider):
         endpoint = VENDOR.endpoint(model)
         url, headers = endpoint.at("/v1/messages"), _headers(endpoint) | betas(model)
 
+        @caching_if_taken
         async def attempt(request: ModelRequest) -> ModelResponse:
             events = self._http.events(url, headers, messages_body(request), model.timeout_seconds)
             return await read_reply(events, Reader(model, emit))

@@ -1,6 +1,5 @@
 """The `litellm` provider: every other vendor. litellm takes seconds to import, so it waits."""
 
-import json
 import os
 from collections.abc import AsyncIterator
 from importlib import import_module
@@ -17,8 +16,9 @@ from raven_kernel import (
     hookimpl,
     in_thread,
 )
+from raven_litellm.request import arguments_of
 from raven_litellm.routes import DEFAULT_MODELS, route_of
-from raven_wire import Endpoint, Http, chat_body, discover_window, models_of
+from raven_wire import Endpoint, Http, discover_window, models_of
 
 
 class LiteLLM(Provider):
@@ -45,7 +45,7 @@ class LiteLLM(Provider):
 
     def render(self, request: ModelRequest) -> Json:
         """As litellm gets it, before it is turned into the vendor's format."""
-        return dict(json.loads(chat_body(request, model=route_of(request.model))))
+        return arguments_of(request)
 
     async def context_window(self, model: Model) -> int | None:
         route = route_of(model)

@@ -1,6 +1,5 @@
 """One attempt through litellm, whose requests and chunks are in the chat-completions format."""
 
-import json
 import os
 from collections.abc import AsyncGenerator
 from typing import Any
@@ -10,17 +9,17 @@ from raven_kernel import Emit, Json, ModelRequest, ModelResponse
 from raven_litellm.access import access
 from raven_litellm.failures import as_model_error
 from raven_litellm.library import FAILED_FINISH, litellm, really_finished
-from raven_litellm.routes import route_of
-from raven_wire import LOOPBACK, chat_body, despite_stale_reasoning, hiding, read_chat_reply
+from raven_litellm.request import arguments_of
+from raven_wire import LOOPBACK, caching_if_taken, despite_stale_reasoning, hiding, read_chat_reply
 
 SIGNATURE_MARK = "__thought__"
 
 
 async def complete(request: ModelRequest, emit: Emit) -> ModelResponse:
     model = request.model
-    route, (url, key) = route_of(model), access(model)
+    url, key = access(model)
     _keep_loopback_off_proxies()
-    options = {
+    options: Json = {
         "api_base": url,
         "api_key": key,
         "timeout": model.timeout_seconds,
@@ -29,8 +28,9 @@ async def complete(request: ModelRequest, emit: Emit) -> ModelResponse:
         "drop_params": True,
     }
 
+    @caching_if_taken
     async def attempt(request: ModelRequest) -> ModelResponse:
-        arguments = json.loads(chat_body(request, model=route)) | options
+        arguments = arguments_of(request) | options
         for message in arguments["messages"]:
             for block in message.get("thinking_blocks", ()):
                 block.pop("index", None)  # it only tells the fragments of a stream apart

@@ -21,9 +21,12 @@ from raven_openai.families import effort_for, family_of
 from raven_openai.responses_reply import Reader
 from raven_openai.responses_request import responses_body
 from raven_wire import (
+    Dialect,
     Endpoint,
     Http,
     Vendor,
+    cache_key,
+    caching_if_taken,
     chat_body,
     check_key,
     despite_stale_reasoning,
@@ -43,6 +46,7 @@ DEFAULT_MODEL = "openai/gpt-6.2-sol"
 
 class Settings(BaseModel):
     api: Literal["auto", "chat", "responses"] = "auto"
+    cache_control: Literal["auto", "openrouter", "litellm", "off"] = "auto"
 
 
 class OpenAI(Provider):
@@ -51,6 +55,7 @@ class OpenAI(Provider):
     def __init__(self, http: Http, settings: Settings) -> None:
         self._http = http
         self._api = settings.api
+        self._cache_control = settings.cache_control
 
     def default_model(self) -> str | None:
         return DEFAULT_MODEL if VENDOR.key else None
@@ -60,8 +65,9 @@ class OpenAI(Provider):
         endpoint, responses = VENDOR.endpoint(model), self._uses_responses(model)
         url = endpoint.at("/responses" if responses else "/chat/completions")
 
+        @caching_if_taken
         async def attempt(request: ModelRequest) -> ModelResponse:
-            body = responses_body(request) if responses else _chat_body(request)
+            body = self._body(request)
             events = self._http.events(url, _headers(endpoint), body, model.timeout_seconds)
             if not responses:
                 return await read_chat_reply(events, model, emit)
@@ -71,8 +77,7 @@ class OpenAI(Provider):
         return await despite_stale_reasoning(request, attempt)
 
     def render(self, request: ModelRequest) -> Json:
-        encode = responses_body if self._uses_responses(request.model) else _chat_body
-        return dict(json.loads(encode(request)))
+        return dict(json.loads(self._body(request)))
 
     def known_window(self, model: Model) -> int | None:
         family = family_of(model.name)
@@ -90,6 +95,20 @@ class OpenAI(Provider):
         endpoint = VENDOR.endpoint(model)
         return await discover_window(self._http, endpoint, _headers(endpoint), model.name) or known
 
+    def _body(self, request: ModelRequest) -> bytes:
+        model = request.model
+        # Strict servers refuse a field that they do not know.
+        key = cache_key(request) if request.caching and _is_openai(model) else None
+        if self._uses_responses(model):
+            return responses_body(request, key)
+        return _chat_body(request, self._dialect(model) if request.caching else None, key)
+
+    def _dialect(self, model: Model) -> Dialect | None:
+        """Claude caches nothing unmarked. The others cache by themselves, and for less."""
+        if self._cache_control == "auto":
+            return "openrouter" if "claude" in model.name and _at(model, "openrouter.ai") else None
+        return None if self._cache_control == "off" or _is_openai(model) else self._cache_control
+
     def _uses_responses(self, model: Model) -> bool:
         """In chat completions, OpenAI's newer models refuse to reason and call tools at once."""
         return _is_openai(model) if self._api == "auto" else self._api == "responses"
@@ -97,17 +116,21 @@ class OpenAI(Provider):
 
 def _is_openai(model: Model) -> bool:
     """Its regional addresses count too."""
+    return _at(model, "api.openai.com")
+
+
+def _at(model: Model, domain: str) -> bool:
     host = VENDOR.address(model).split("/")[2].lower()
-    return f".{host}".endswith(".api.openai.com")
+    return f".{host}".endswith(f".{domain}")
 
 
-def _chat_body(request: ModelRequest) -> bytes:
+def _chat_body(request: ModelRequest, dialect: Dialect | None, key: str | None) -> bytes:
     model = request.model
-    fields: Json = {"reasoning_effort": effort_for(model)}
+    fields: Json = {"reasoning_effort": effort_for(model), "prompt_cache_key": key}
     # OpenAI's reasoning models refuse the older name, which is the only one that many servers know.
     if model.max_output_tokens and (_is_openai(model) or _reasons(model)):
         fields |= {"max_tokens": None, "max_completion_tokens": model.max_output_tokens}
-    return chat_body(request, **fields)
+    return chat_body(request, dialect, **fields)
 
 
 def _reasons(model: Model) -> bool:

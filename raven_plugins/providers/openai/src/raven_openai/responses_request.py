@@ -1,6 +1,6 @@
 """Writes a request in the Responses format. The vendor is asked to store nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pydantic_core import to_json
 
@@ -23,7 +23,7 @@ VALID_ID = r"[A-Za-z0-9_-]{1,64}"
 TOOL_HEAD = b'{"type":"function","strict":false,'
 
 
-def responses_body(request: ModelRequest) -> bytes:
+def responses_body(request: ModelRequest, cache_key: str | None = None) -> bytes:
     model = request.model
     family, effort = family_of(model.name), effort_for(model)
     fields = {
@@ -34,12 +34,13 @@ def responses_body(request: ModelRequest) -> bytes:
         "max_output_tokens": model.max_output_tokens,
         "reasoning": {"effort": effort} if effort else None,
         "instructions": request.system or None,
+        "prompt_cache_key": cache_key,
     }
     tools = (TOOL_HEAD + tool.schema.encode().removeprefix(b"{") for tool in request.tools)
     return encode_body(fields, {"tools": tools, "input": encode_history(request, _step)})
 
 
-def _step(messages: Sequence[Message], model: Model) -> list[Json]:
+def _step(messages: Sequence[Message], model: Model, marks: Mapping[int, Json]) -> list[Json]:
     items: list[Json] = []
     for message in messages:
         if message.role == "assistant":

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
 from itertools import pairwise, takewhile
 
@@ -10,31 +11,49 @@ from pydantic_core import to_json
 
 from raven_kernel import Image, Json, Message, Model, ModelRequest, well_formed
 
-EncodeStep = Callable[[Sequence[Message], Model], list[Json]]
+EncodeStep = Callable[[Sequence[Message], Model, Mapping[int, Json]], list[Json]]
 LOOSE, BLOCK = 32, 32_768
 
 
-def encode_history(request: ModelRequest, encode: EncodeStep) -> list[bytes]:
+def encode_history(
+    request: ModelRequest, encode: EncodeStep, marks: Mapping[int, Json] | None = None
+) -> list[bytes]:
     """The request's messages, as pieces of a JSON array, to be joined by commas.
 
     `encode` gets one step at a time: an assistant message with all that follows it before the next
-    one. The first step is what precedes any assistant message.
+    one. The first step is what precedes any assistant message. It also gets the step's share of the
+    cache `marks`, by index in the step.
     """
-    messages, model = request.messages, request.model
+    messages, model, marked = request.messages, request.model, marks or {}
+    first_mark = min(marked, default=len(messages))
     done: tuple[Message, ...]
     done, pieces = request.memo.get((encode, model.identity), ((), []))
-    if messages[: len(done)] != done or not _begins_step(messages, len(done)):
-        done, pieces = (), []
-    later = range(len(done) + 1, len(messages))
-    starts = [len(done), *(index for index in later if messages[index].role == "assistant")]
-    steps = (encode(messages[start:end], model) for start, end in pairwise(starts))
-    pieces += [to_json(item) for step in steps for item in step]
+    count = len(done)
+    if first_mark < count or messages[:count] != done or not _begins_step(messages, count):
+        count, pieces = 0, []
+    later = range(count + 1, len(messages))
+    starts = [count, *(index for index in later if messages[index].role == "assistant")]
+
+    def encoded(bounds: Sequence[int]) -> Iterator[bytes]:
+        for start, end in pairwise(bounds):
+            own = {at - start: mark for at, mark in marked.items() if start <= at < end}
+            yield from map(to_json, encode(messages[start:end], model, own))
+
+    # Marks move on, and more messages may join the last step, so only what is before both is kept.
+    settled = bisect_right(starts, first_mark) - 1
+    pieces += list(encoded(starts[: settled + 1]))
     # Joining many small pieces is slow, so every so often they become one.
     if len(loose := list(takewhile(lambda piece: len(piece) < BLOCK, reversed(pieces)))) > LOOSE:
         pieces[-len(loose) :] = [b",".join(reversed(loose))]
-    request.memo[encode, model.identity] = messages[: starts[-1]], pieces
-    # The last step is not kept, since more messages may join it.
-    return [*pieces, *map(to_json, encode(messages[starts[-1] :], model))]
+    request.memo[encode, model.identity] = messages[: starts[settled]], pieces
+    return [*pieces, *encoded([*starts[settled:], len(messages)])]
+
+
+def mark_last(items: list[bytes], mark: Json) -> list[bytes]:
+    """Encoded objects, with the mark's fields added to the last."""
+    if not (items and mark):
+        return items
+    return [*items[:-1], b"%b,%b" % (items[-1][:-1], to_json(mark)[1:])]
 
 
 def _begins_step(messages: Sequence[Message], index: int) -> bool:
