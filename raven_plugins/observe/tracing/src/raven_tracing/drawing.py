@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import textwrap
 from collections.abc import Iterator
 
 import click
@@ -56,8 +57,15 @@ def draw_waterfall(rows: list[Row]) -> None:
         indent = "  " * min(row.depth, label // 4)
         drawn = _fit(indent + title, label) + _bar(row.at / total, row.ms / total, bar)
         lines.append(f"{number:>{digits}} {drawn}{figures[number]}")
+        if isinstance(row.span, RemarkSpan):
+            notes = _wrapped(" ".join(notes), width - digits - len(indent) - 3)
         lines += (f"{'':{digits}} {indent}  {note}" for note in notes if note)
     click.echo("\n".join(_fit(line.rstrip(), width).rstrip() for line in lines))
+
+
+def _wrapped(text: str, cells: int) -> list[str]:
+    widest = 1 if cell_len(text) == len(text) else 2
+    return textwrap.wrap(text, max(cells // widest, NARROWEST_LABEL), max_lines=8)
 
 
 def _describe(row: Row) -> Iterator[str]:

@@ -161,6 +161,8 @@ class Recorder:
             "failures": self._failures.pop(request.purpose, None),
             "first_word": main and self._first_word,
         }
+        if span["failures"] and request.fallbacks is not None:
+            span["chain"] = 1 + len(request.fallbacks)
         if response:
             # As the history will hold it, so that both are one payload.
             span["output"] = segment.message(replace(response.message, turn=self._turn.request.id))

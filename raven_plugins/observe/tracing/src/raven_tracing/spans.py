@@ -109,6 +109,8 @@ class ModelSpan(_Span):
     finish: Literal["stop", "length", "refusal"] = "stop"
     first_word: Millis | None = None
     failures: tuple[Failure, ...] = ()
+    chain: Annotated[int, Field(ge=0, le=1000)] = 0
+    """If an attempt failed and the request had fallbacks of its own: how many models it had."""
 
 
 class Settled(_Data):

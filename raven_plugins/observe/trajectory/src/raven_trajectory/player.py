@@ -133,6 +133,8 @@ class Player(Provider, Control):
             raise _no_answer()
         self.clock.reach((span := steps.popleft()).at)
         self._attempts[request.purpose] = self._attempts_of(span)
+        spares = tuple(Model(model=f"{self.name}/spare-{n}") for n in range(1, span.chain))
+        request = replace(request, fallbacks=spares if span.chain else None)
         return await turn.raven.models.call(request, turn)
 
     @hookimpl(tryfirst=True)

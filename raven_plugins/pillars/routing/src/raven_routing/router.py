@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from raven_kernel import (
-    REHEARSAL,
     ConfigError,
     Model,
     Origin,
@@ -69,8 +68,7 @@ class Router:
         elif turn.request.origin == Origin.SUBAGENT and "subagent" in self.purposes:
             purpose, examples = "subagent", None
             rules = [each for each in rules if each.rule.origin]
-        # A replay names a stand-in for the model, and needs the fallbacks that the recording had.
-        elif self.roster.overruled and not self._raven.find(REHEARSAL):
+        elif self.roster.overruled:
             models = self.roster.configured
             reason = tr("{model} answers: it was named for this run.", model=models[0].model)
             return Choice("user", models, [reason])

@@ -5,6 +5,7 @@ from raven_kernel import Json, ModelRequest, RavenError, Turn, hookimpl, tr
 
 class DryRun:
     name = "dry_run"
+    leads = True
     body: Json | None = None
 
     @hookimpl(tryfirst=True)

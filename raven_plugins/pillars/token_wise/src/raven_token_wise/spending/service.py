@@ -73,8 +73,7 @@ class Spending:
 
     async def admit(self, request: ModelRequest, turn: Turn) -> None:
         """Raises `ModelError` if the call would cross a cap."""
-        dry_run = turn.request.ephemeral and "dry_run" in self._raven.plugins
-        if dry_run or self._raven.find(REHEARSAL):
+        if self._raven.find(REHEARSAL):
             return
         if (last := current(turn)) and last.request.purpose == request.purpose:
             # After a fault, the kernel shows a plugin no more of a turn's events.
