@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from raven_kernel import Caching, Message, ModelRequest, Turn
+from raven_kernel import Caching, Message, ModelRequest, Turn, split_tail
 
 
 class Settings(BaseModel):
@@ -24,7 +24,7 @@ def with_breakpoints(request: ModelRequest, turn: Turn, settings: Settings) -> M
     if not settings.cache or request.caching:
         return None
     messages, main = request.messages, request.purpose == "main"
-    end = lasting(messages)
+    end = len(split_tail(messages)[0])
     before = sent_before(messages, end)
     if not (main or request.tools or before):
         # One question with one answer: no request will begin with it, and a write costs extra.
@@ -38,11 +38,6 @@ def with_breakpoints(request: ModelRequest, turn: Turn, settings: Settings) -> M
         after=tuple(count - 1 for count in (before, end) if count),
     )
     return replace(request, caching=caching)
-
-
-def lasting(messages: Sequence[Message]) -> int:
-    """How many messages precede those that a hook appended for one call, which have no turn."""
-    return next((n for n in range(len(messages), 0, -1) if messages[n - 1].turn), len(messages))
 
 
 def sent_before(messages: Sequence[Message], end: int) -> int:
