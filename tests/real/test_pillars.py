@@ -9,8 +9,8 @@ WINDOW = 2048
 
 async def test_a_small_models_plans_never_fail_a_turn(llama_server, workspace, cli):
     history = []
-    for number in range(60):
-        note = f"Day {number}: the sea was calm and there was nothing to report."
+    for number in range(6):
+        note = f"Day {number}: " + "There was nothing whatever to report. " * 14
         history += [
             Message("user", note, turn=f"t{number}"),
             Message("assistant", "Noted.", turn=f"t{number}"),
@@ -19,7 +19,7 @@ async def test_a_small_models_plans_never_fail_a_turn(llama_server, workspace, c
         "base_url": f"{llama_server.root}/v1",
         "api_key": llama_server.key,
         "context_window": WINDOW,
-        "max_output_tokens": 60,
+        "max_output_tokens": 40,
         "plugins.curator.budget_tokens": 1000,
         "plugins.curator.seconds": 200,
     }
@@ -43,4 +43,7 @@ async def test_a_small_models_plans_never_fail_a_turn(llama_server, workspace, c
     assert stored.messages[: len(history)] == history
     assert second.usage.cache_read_tokens > second.usage.input_tokens / 2
     usage = json.loads(cli("usage", "--json").stdout)
-    print(usage)
+    calls = {each["purpose"]: each["calls"] for each in usage["by_purpose"]}
+    assert calls["main"] == 2 and 1 <= calls["curator"] <= 12
+    assert usage["total"]["input_tokens"] == (first.usage + second.usage).input_tokens
+    assert usage["total"]["unpriced_calls"] == usage["total"]["calls"]

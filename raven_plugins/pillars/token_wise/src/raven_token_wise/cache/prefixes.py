@@ -15,10 +15,11 @@ from raven_kernel import (
     Remark,
     Turn,
     estimate_tokens,
+    split_tail,
     tr,
 )
 from raven_token_wise.cache import blame, edits
-from raven_token_wise.cache.breakpoints import lasting, sent_before
+from raven_token_wise.cache.breakpoints import sent_before
 from raven_token_wise.cache.outline import Chain, Head, Outline
 
 PLUGIN = "token_wise"
@@ -85,7 +86,7 @@ class Prefixes:
 
 def _sent(request: ModelRequest, last: Sent | None, turn: Turn) -> Sent:
     made = edits.take(turn)
-    messages = request.messages[: lasting(request.messages)]
+    messages = split_tail(request.messages)[0]
     same = last and _head_of(last.request) == _head_of(request)
     head = last.head if last and same else Head.of(request, made, turn)
     return Sent(request, messages, made.rewrites(turn.session.messages, messages), head)
@@ -165,6 +166,6 @@ def _paid_again(answered: ModelAnswered, kept: int) -> int:
         estimate_tokens(request.system),
         *(message.tokens for message in messages),
     ]
-    estimate = sum(sizes[kept : 2 + sent_before(messages, lasting(messages))])
+    estimate = sum(sizes[kept : 2 + sent_before(messages, len(split_tail(messages)[0]))])
     counted = answered.response.usage.input_tokens
     return estimate * counted // max(sum(sizes), 1) if counted else estimate
