@@ -1,5 +1,6 @@
 """The embedder that other plugins get: it measures its model, and says once when it fails."""
 
+import asyncio
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
@@ -28,6 +29,8 @@ class Embeddings:
         self._source = Remote(settings) if settings.is_remote else Local(raven, settings)
         self._baseline: float | None = None
         self._failed_at: datetime | None = None
+        # Queries may work while documents fail, and that is still one outage.
+        self._failing: set[bool] = set()
 
     @property
     def name(self) -> str:
@@ -51,11 +54,13 @@ class Embeddings:
                 model=self._settings.model,
                 why=explain(error),
             )
-            is_news, self._failed_at = not self._failed_at, self._raven.clock.now()
+            is_news = not self._failing
+            self._failing.add(query)
+            self._failed_at = self._raven.clock.now()
             if is_news:
                 await self._raven.emit(Notice(text, plugin="embeddings"))
             raise RavenError(text) from error
-        self._failed_at = None
+        self._failing -= {query, True}
         return vectors
 
     async def diagnose(self, probe: bool) -> Finding:
@@ -82,7 +87,7 @@ class Embeddings:
             inputs += [settings.text_prefix + text for text in UNRELATED]
         seconds = settings.timeout_seconds
         rows = await self._source.embed(inputs, min(seconds, QUERY_SECONDS) if query else seconds)
-        vectors = _unit_rows(rows)
+        vectors = await asyncio.to_thread(_unit_rows, rows)
         if len(unrelated := vectors[len(texts) :]):
             cosines, count = unrelated @ unrelated.T, len(unrelated)
             mean = float(cosines.sum() - cosines.trace()) / (count * (count - 1))

@@ -76,7 +76,7 @@ class Database:
                 except sqlite3.DatabaseError as error:
                     if not _is_damage(error):
                         raise
-                    logging.getLogger(__name__).warning("%s starts afresh: %s", self._path, error)
+                    logging.getLogger(__name__).info("%s starts afresh: %s", self._path, error)
                     self._start_afresh()
                     return self._transact(work, write)
             except (sqlite3.Error, OSError) as error:

@@ -109,7 +109,7 @@ class Index:
         within = None if scopes is None else [well_formed(scope) for scope in scopes]
         if limit <= 0 or within == [] or not any(map(str.isalnum, query)):
             return []
-        meaning = await self._meanings.of(query) if self._meanings and await self.count() else None
+        meaning = await self._meanings.of(query) if self._meanings else None
         search = Search(query, meaning, limit, within, strict, self._neighbours)
         return await self._run(search.run)
 

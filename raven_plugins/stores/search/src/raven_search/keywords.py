@@ -10,9 +10,10 @@ MAX_TERMS = 48
 SATURATION = 1.2
 LENGTH_PENALTY = 0.4
 TITLE_WEIGHT = 2
-# Strictly, a text needs this share of the query's words, or this many of them.
-STRICT_SHARE = 1 / 3
-STRICT_WORDS = 3
+# Strictly, a text needs this share of what the query's words are worth, or as much as this many
+# words that no other text has.
+STRICT_SHARE = 0.3
+STRICT_WORDS = 2.5
 
 
 def stems_of(text: str, title: str = "") -> str:
@@ -26,18 +27,20 @@ class Keywords:
     def __init__(
         self, weights: Mapping[str, float], frequency: Mapping[str, int], count: int, size: int
     ) -> None:
-        worth = {
-            term: weight * log(1 + (count - frequency[term] + 0.5) / (frequency[term] + 0.5))
-            for term, weight in weights.items()
-            if frequency[term]
-        }
+        def rarity(times: int) -> float:
+            return log((count + 1) / (max(times, 1) + 0.5))
+
+        worth = {term: weight * rarity(frequency[term]) for term, weight in weights.items()}
         # Those that occur, the most telling first.
-        self.terms = sorted(worth, key=lambda term: -worth[term])[:MAX_TERMS]
+        occurring = (term for term in worth if frequency[term])
+        self.terms = sorted(occurring, key=lambda term: -worth[term])[:MAX_TERMS]
         self._worth = [(f" {term} ", worth[term]) for term in self.terms]
-        self._words = [f" {term} " for term, weight in weights.items() if weight == 1]
+        self._words = {f" {term} ": worth[term] for term in worth if weights[term] == 1}
+        whole = sum(self._words.values())
+        # A long message shares a few words with any text.
+        self._enough = min(STRICT_SHARE * whole, max(STRICT_WORDS * rarity(1), whole / 10))
         self._usual_size = size / count if size else 1
         self._unit = log(1 + count) or 1
-        self.is_one_word = len(self._words) == 1
 
     def score(self, stems: str) -> float:
         """A word that no other text has gives about a half, whatever the collection's size."""
@@ -50,10 +53,8 @@ class Keywords:
         return total / self._unit
 
     def is_covered_by(self, stems: str) -> bool:
-        shared = sum(word in stems for word in self._words)
-        # A long message shares a few words with any text.
-        enough = max(STRICT_WORDS, len(self._words) / 10)
-        return shared > 0 and shared >= min(enough, STRICT_SHARE * len(self._words))
+        shared = sum(worth for word, worth in self._words.items() if word in stems)
+        return shared > 0 and shared >= self._enough
 
 
 def rank(

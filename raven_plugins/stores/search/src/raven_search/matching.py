@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from sqlite3 import Connection
 
 from raven_search.keywords import Keywords
+from raven_search.words import spaced_words
 
 # How many occurrences of the query's rarer words FTS5 is asked to rank.
 MAX_RANKED = 5000
 MAX_COMMON_WORDS = 4
+COMMON_SHARE = 0.1
 
 _MATCHES = """
     select id from words cross join documents on id = words.rowid
@@ -19,10 +21,17 @@ _MATCHES = """
 
 def weigh(db: Connection, weights: Mapping[str, float]) -> tuple[Keywords, dict[str, int]]:
     """The query as this index sees it, and the number of documents with each of its terms."""
-    query = "select coalesce(sum(doc), 0) from vocabulary where term = ?"
-    frequency = {term: db.execute(query, [term]).fetchone()[0] for term in weights}
+    frequency = {term: _frequency(db, term) for term in weights}
     count, size = db.execute("select count, size from state").fetchone()
     return Keywords(weights, frequency, count, size), frequency
+
+
+def focus(db: Connection, query: str) -> str | None:
+    """The words of the query that few documents have. `None` if there are no documents."""
+    (count,) = db.execute("select count from state").fetchone()
+    most = max(2, count * COMMON_SHARE)
+    words = [word for word, stem in spaced_words(query).items() if _frequency(db, stem) <= most]
+    return " ".join(words) if count else None
 
 
 def matches(
@@ -63,6 +72,11 @@ def all_of(db: Connection, scopes: Sequence[str] | None, limit: int) -> set[int]
     query = "select id from documents where scope in (select value from json_each(?)) limit ?"
     found = {number for (number,) in db.execute(query, [_listed(scopes), limit + 1])}
     return found if len(found) <= limit else set()
+
+
+def _frequency(db: Connection, term: str) -> int:
+    query = "select coalesce(sum(doc), 0) from vocabulary where term = ?"
+    return int(db.execute(query, [term]).fetchone()[0])
 
 
 def _listed(scopes: Sequence[str] | None) -> str | None:

@@ -45,20 +45,27 @@ class Meanings:
         self._resting_until = 0.0
 
     async def of(self, query: str) -> "Meaning | None":
+        from raven_search.matching import focus
+
         if time.monotonic() < self._resting_until:
             return None
+        if (rare_words := await self._run(partial(focus, query=query))) is None:
+            return None
+        # A model does not know that a name in every other note tells this index nothing.
+        texts = [query, rare_words] if rare_words not in ("", query) else [query]
         try:
             async with asyncio.timeout(QUERY_SECONDS):
-                (vector,) = await self._embedder.embed([query], query=True)
+                whole, *focused = await self._embedder.embed(texts, query=True)
         except Exception as error:
             _log.info("searching by keywords alone: %r", error)
             if isinstance(error, TimeoutError):
                 self._resting_until = time.monotonic() + REST_SECONDS
             return None
-        if not vector.any():
+        if not whole.any():
             return None
         from raven_search import vectors
 
+        vector = vectors.blend(whole, *focused)
         space = vectors.space_of(self._embedder.name, vector)
         if not await self._run(partial(vectors.is_ready, space=space)):
             await self._run(partial(vectors.prepare, space=space), write=True)

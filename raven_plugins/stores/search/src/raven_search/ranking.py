@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from raven_search.documents import Hit
 from raven_search.matching import all_of, matches, weigh
-from raven_search.words import asked
+from raven_search.words import asked, may_be_name
 
 if TYPE_CHECKING:
     from raven_search.vectors import Meaning
@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 # Candidates beyond the limit, from each side.
 BY_WORDS = 100
 BY_MEANING = 300
-WORDS_WEIGHT = 0.35
+WORDS_WEIGHT = 0.45
 # What a document gains of the score of the best one or two places away.
 NEIGHBOUR_SHARES = (0.6, 0.5)
 # The similarity that a document without a word of the query needs: when it is the best there
-# is, when something else is relevant, and when the search is strict or the query is one word.
+# is, when something else is relevant, and when the search is strict or the query is a name.
 FLOOR = 0.2
 LOW_FLOOR = 0.1
 HIGH_FLOOR = 0.45
@@ -99,8 +99,8 @@ class _Ranking:
 
     def _relevant(self) -> Iterator[Candidate]:
         strict = self._search.strict
-        # One word is often a name, and to a model all names of a kind are alike.
-        if strict or self._keywords.is_one_word:
+        # To a model, all names of one kind are alike: 上海 is close to 桂林.
+        if strict or may_be_name(self._search.query):
             floor = HIGH_FLOOR
         else:
             floor = LOW_FLOOR if self._most_words or self._most_similar >= FLOOR else FLOOR

@@ -15,7 +15,12 @@ from numpy.typing import NDArray
 from raven_search.database import BLOCK, SETTLED
 from raven_search.embedder import Vectors
 
-TITLE_WEIGHT = 0.5
+
+def blend(main: "Vectors | float", side: "Vectors | float" = 0.0) -> Vectors:
+    """Of unit length, or zeros. The side counts for half."""
+    vector = np.asarray(main + side / 2, np.float32)
+    length = np.linalg.norm(vector)
+    return vector / length if 0 < length < np.inf else np.zeros_like(vector)
 
 
 def space_of(name: str, vector: Vectors) -> str:
@@ -52,9 +57,8 @@ def store(
         _enter(db, space)
     for number, (text, title) in pairs.items():
         # Apart from the text, a short title is not drowned by it.
-        vector = np.asarray(made.get(text, 0.0) + TITLE_WEIGHT * made.get(title, 0.0))
-        length = np.linalg.norm(vector)
-        packed = (vector / length).astype("<f2").tobytes() if 0 < length < np.inf else b""
+        vector = blend(made.get(text, 0.0), made.get(title, 0.0))
+        packed = vector.astype("<f2").tobytes() if vector.any() else b""
         db.execute("update documents set vector = ? where id = ?", [packed, number])
     _sketch(db)
     return True
@@ -154,7 +158,7 @@ def _centre(db: Connection) -> bytes:
             centre = _unpacked(sample).mean(axis=0).astype("<f4").tobytes()
             db.execute("update state set centre = ?, centred_on = ?", [centre, len(sample)])
             db.execute("update sketches set content = null")
-    return bytes(centre)
+    return bytes(centre or b"")  # Without vectors there is none, and none is needed.
 
 
 def _unpacked(packed: Sequence[bytes]) -> Vectors:

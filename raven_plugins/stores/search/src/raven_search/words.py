@@ -75,6 +75,20 @@ def asked(query: str) -> dict[str, float]:
     return weights
 
 
+def may_be_name(query: str) -> bool:
+    """One word with a capital, or up to three characters of a script that has none."""
+    word = query.strip()
+    if _patterns().unspaced.fullmatch(word):
+        return len(word) <= 3
+    return word.isalnum() and not word.islower()
+
+
+def spaced_words(query: str) -> dict[str, str]:
+    """The stem of each of the query's terms, but for the pairs of unspaced scripts."""
+    words = [term for term in terms(query) if not _patterns().unspaced.match(term)]
+    return dict(zip(words, _stems(words), strict=True))
+
+
 def abridged(query: str) -> str:
     """The question in a long message stands before or after what was pasted."""
     half = MAX_QUERY_CHARACTERS // 2
