@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from raven_kernel import in_thread
 from raven_search.embedder import Embedder
-from raven_search.words import terms
+from raven_search.words import spaced_words
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 BATCH = 32
 MAX_CHARACTERS = 2000
+MAX_TITLE = 200
 # How long a search waits for the query's vector, and once for each backlog of documents.
 QUERY_SECONDS = 15
 BACKLOG_SECONDS = 3
@@ -109,10 +110,7 @@ class Meanings:
         while self._has_news:
             self._has_news = False
             while rows := await self._run(partial(vectors.backlog, limit=BATCH)):
-                pairs = {
-                    number: (text.strip()[:MAX_CHARACTERS], " ".join(terms(title[:MAX_CHARACTERS])))
-                    for number, text, title in rows
-                }
+                pairs = {number: _to_embed(text, title) for number, text, title in rows}
                 texts = list(
                     dict.fromkeys(text for pair in pairs.values() for text in pair if text)
                 )
@@ -129,3 +127,10 @@ class Meanings:
                     return False
                 is_first = False
         return True
+
+
+def _to_embed(text: str, title: str) -> tuple[str, str]:
+    """The text under its title, and the title alone. A name such as `get_weather` becomes words."""
+    title = title[:MAX_TITLE]
+    title = " ".join(spaced_words(title)) if title.isascii() else title.strip()
+    return ": ".join(filter(None, [title, text.strip()]))[:MAX_CHARACTERS], title

@@ -56,7 +56,7 @@ def store(
             return False
         _enter(db, space)
     for number, (text, title) in pairs.items():
-        # Apart from the text, a short title is not drowned by it.
+        # With a vector of its own, a short title is not drowned by the text.
         vector = blend(made.get(text, 0.0), made.get(title, 0.0))
         packed = vector.astype("<f2").tobytes() if vector.any() else b""
         db.execute("update documents set vector = ? where id = ?", [packed, number])
