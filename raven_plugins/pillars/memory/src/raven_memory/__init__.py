@@ -1,0 +1,1 @@
+"""Remembers people and conversations, in Markdown that you can edit."""

@@ -1,0 +1,1 @@
+"""Drafts skills from finished work, and scores, revises and retires them."""

@@ -1,0 +1,1 @@
+"""Finds, offers and installs skills in the SKILL.md format."""

@@ -1,0 +1,1 @@
+"""Runs plugins' own work off the reply's path."""

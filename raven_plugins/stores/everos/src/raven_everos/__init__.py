@@ -1,0 +1,1 @@
+"""Keeps Raven's memory in an EverOS server."""

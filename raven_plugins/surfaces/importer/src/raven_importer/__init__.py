@@ -1,0 +1,1 @@
+"""Brings memory, skills, chats and MCP servers from other agents."""

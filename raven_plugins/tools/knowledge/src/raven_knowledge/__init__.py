@@ -1,0 +1,1 @@
+"""Searches your documents, and cites them."""
