@@ -535,3 +535,134 @@ def test_every_request_fits_and_is_well_formed(turns, window, plans, curator):
         assert "left out to fit" not in transcript(request), "the kernel had to cut again"
         assert all(each.text.count("characters left out") < 2 for each in request.messages)
         assert any(each.text.startswith("task 0 ") for each in request.messages)
+
+
+def thinking(number, size):
+    """A step as Claude's are stored: the thought is sent from `opaque`, with its signature."""
+    thought = f"thought{number} ".ljust(size, "t")
+    block = {"type": "thinking", "thinking": thought, "signature": "signed"}
+    return replace(call("look", size=size, label=f"{number}"), reasoning=thought), block
+
+
+async def test_signed_thoughts_are_sent_whole_or_not_at_all_and_fit(start, agent):
+    from raven_anthropic.request import messages_body
+
+    async with start() as raven:
+        identity, blocks = raven.models.primary().identity, []
+        for number in range(8):
+            step, block = thinking(number, 7000 if number < 7 else 9000)
+            agent.steps.append(replace(step, opaque={identity: {"order": [{"thought": block}]}}))
+            blocks.append(block)
+        agent.steps[-1] = replace(agent.steps[-1], calls=call("look", size=25_000).calls)
+        await raven.run("think", session="s")
+    for request, newest in zip(agent.seen[1:], blocks, strict=True):
+        body = messages_body(request)
+        sent = [block for each in json.loads(body)["messages"] for block in each["content"]]
+        thoughts = [block for block in sent if block["type"] == "thinking"]
+        assert thoughts[-1] == newest and all(each in blocks for each in thoughts)
+        assert estimate_tokens(body.decode()) <= WINDOW
+
+
+async def test_shortened_arguments_say_how_to_fetch_the_whole(start, agent):
+    agent.steps = [call("look", size=n, padding="p" * 6000) for n in range(5)]
+    async with start() as raven:
+        await raven.run("write", session="s")
+    assert agent.seen[-1].messages[2].calls[0].arguments["padding"].endswith("archive_fetch(id=1)]")
+
+
+async def test_a_hook_that_edits_the_newest_message_causes_no_more_cuts(start, agent):
+    @hookimpl
+    async def before_model_call(request):
+        *older, newest = request.messages
+        return replace(request, messages=(*older, replace(newest, text=f"Be brief. {newest.text}")))
+
+    async with start(hooks(before_model_call)) as raven:
+        await chat(raven, 36)
+    assert len(agent.planned) == 1
+
+
+async def test_a_model_that_is_also_its_own_fallback_gets_a_stored_plan(start, agent):
+    @hookimpl
+    async def choose_model(turn):
+        return list(turn.raven.settings.fallbacks)
+
+    other = [{"model": "agent/other", "context_window": WINDOW}]
+    async with start(hooks(choose_model), more={"fallbacks": other}) as raven:
+        await chat(raven, 32)
+    assert "use tabs" in agent.view
+
+
+async def test_the_planner_is_shown_every_step_of_a_chinese_conversation(start, agent):
+    async with start() as raven:
+        while not agent.planned:
+            agent.steps = [say("答" * 150)]
+            await raven.run(f"第{len(agent.seen)}问" + "文" * 150, session="s")
+    assert all(f"第{n}问" in transcript(agent.planned[0]) for n in range(len(agent.seen)))
+
+
+async def test_one_long_message_does_not_crowd_the_others_out_of_a_search(start, agent, workspace):
+    texts = ["timeout " * 20_000, f"the timeout is 45 {FILLER}"]
+    old = [Message("user", text, turn=f"t{n}") for n, text in enumerate(texts)]
+    async with start() as raven:
+        await raven.service(SESSIONS).create("s", workspace, old)
+        assert "timeout is 45" in await use(raven, agent, "archive_search", query="timeout")
+
+
+async def test_a_search_shows_what_a_later_hook_has_left_of_a_message(start, agent):
+    @hookimpl
+    async def before_model_call(request):
+        masked = (replace(e, text=e.text.replace("4417", "****")) for e in request.messages)
+        return replace(request, messages=tuple(masked))
+
+    async with start() as raven:
+        await raven.run("the code is 4417", session="s")
+        await chat(raven, 1)
+        assert "4417" in await use(raven, agent, "archive_search", query="code")
+    async with start(hooks(before_model_call)) as raven:
+        agent.seen.clear()
+        planner = [call("curator_search_history", query="code"), call("curator_build_context")]
+        agent.planner = lambda request: planner.pop(0)
+        await chat(raven, 32)
+    assert "#0: the code is ****" in results(agent.planned[-1])[0]
+
+
+async def test_a_fetch_gives_a_hooks_note_and_refuses_an_offset_past_the_end(
+    start, agent, workspace
+):
+    old = [Message("user", "hello", turn="a"), Message("user", context="Tests fail.", turn="a")]
+    async with start() as raven:
+        await raven.service(SESSIONS).create("s", workspace, old)
+        assert "Tests fail." in await use(raven, agent, "archive_fetch", id=1)
+        assert "only 5 characters" in await use(raven, agent, "archive_fetch", id=0, offset=9)
+
+
+async def test_a_cap_that_refuses_the_planner_ends_in_the_fallback(start, agent, notices):
+    dear = {"model": "agent/dear", "price": {"input": 100_000, "output": 100_000}}
+    caps = {"plugins.token_wise.max_dollars_per_day": 5, "price": {"input": 1, "output": 1}}
+    async with start("token_wise", model=dear, more=caps) as raven:
+        await chat(raven, 32)
+    assert not agent.planned and len(cuts(agent)) == 1 and "made no plan" in notices()
+
+
+async def test_compact_waits_for_a_running_turn(start, agent):
+    go = asyncio.Event()
+
+    @tool
+    async def wait() -> str:
+        """Wait."""
+        await go.wait()
+        return "waited"
+
+    async with start(hooks(tools=[wait]), window=100_000) as raven:
+        await chat(raven, 30)
+        agent.steps = [call("wait")]
+        turn = raven.submit(raven.request("slowly", session="s"))
+        while agent.steps:
+            await asyncio.sleep(0.001)
+        compact = asyncio.ensure_future(raven.run("/compact", session="s"))
+        await asyncio.sleep(0.05)
+        go.set()
+        assert (await turn).text == "Done." and "archived" in (await compact).text
+        await chat(raven, 1, "last")
+    assert_valid_history(agent.seen[-1].messages)
+    assert "waited" in agent.view and len(agent.seen[-1].messages) < 40

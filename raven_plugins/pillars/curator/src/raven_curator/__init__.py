@@ -47,7 +47,8 @@ async def fit_history(
 ) -> ModelRequest | None:
     if request.purpose != "main":
         return None
-    stand_in = request.model in (request.fallbacks or turn.raven.settings.fallbacks)
+    fallbacks = turn.raven.settings.fallbacks if request.fallbacks is None else request.fallbacks
+    stand_in = request.model in fallbacks
     view = view_of(turn.session, request.model.identity if stand_in else "")
     messages, budget = view.of(request.messages), Budget.of(room, settings)
     if (tokens := sum(each.tokens for each in messages)) > budget.next_cut(view.plan):

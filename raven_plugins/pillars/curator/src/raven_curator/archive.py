@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from raven_curator.history import anchor, said
 from raven_curator.plan import NAME
-from raven_kernel import REHEARSAL, Message, Turn
-from raven_search import EMBEDDER, Document, Index, terms
+from raven_kernel import REHEARSAL, Message, Turn, in_thread
+from raven_search import EMBEDDER, Document, Hit, Index, terms
 
 PIECE, OVERLAP = 1000, 100
 SNIPPET, SNIPPET_STRIDE = 400, 100
-CANDIDATES = 100
+# The pieces of one long message can fill a list of hits, and then a longer list is asked for.
+CANDIDATES = (100, 2000)
 SOURCE = "history"
 OWN_TOOLS = ("archive_search", "archive_fetch")
 
@@ -37,20 +38,27 @@ class Archive:
     ) -> list[Found]:
         """The best part of each of the best messages among the first `through`."""
         raven, request = self._turn.raven, self._turn.request
+        wanted = set(terms(query))
         lasting = not (request.ephemeral or raven.find(REHEARSAL))
         path = index_folder(raven.home, request.session) / "index.db" if lasting else None
         async with Index(path, raven.find(EMBEDDER) if lasting else None) as index:
             await self._catch_up(index, through)
-            hits = await index.search(query, CANDIDATES)
-        found: dict[int, Found] = {}
-        wanted = set(terms(query))
-        # Talk about a fact is short and ranks high, but the fact itself has all the words.
-        for hit in sorted(hits, key=lambda hit: not wanted.issubset(terms(hit.text))):
-            number, start = map(int, hit.key.split(":"))
-            if number < through and number not in without and number not in found:
-                offset = _best_part(hit.text, wanted)
-                found[number] = Found(number, start + offset, hit.text[offset : offset + SNIPPET])
-        return list(found.values())[:limit]
+            for count in CANDIDATES:
+                hits = await index.search(query, count)
+                best = [
+                    (number, start)
+                    for number, start in (await in_thread(_best_pieces, hits, wanted)).items()
+                    if number < through and number not in without
+                ]
+                if len(best) >= limit or len(hits) < count:
+                    break
+        return [self._found(number, start, wanted) for number, start in best[:limit]]
+
+    def _found(self, number: int, start: int, wanted: set[str]) -> Found:
+        """From the message and not from the index, which may be older than a hook that masks."""
+        piece = said(self._messages[number])[start : start + PIECE]
+        offset = _best_part(piece, wanted)
+        return Found(number, start + offset, piece[offset : offset + SNIPPET])
 
     async def _catch_up(self, index: Index, through: int) -> None:
         count, _, mark = (await index.stamps()).get(SOURCE, "0:").partition(":")
@@ -72,6 +80,16 @@ class Archive:
             text = said(message)
             for start in range(0, max(len(text) - OVERLAP, bool(text)), PIECE - OVERLAP):
                 yield Document(f"{number}:{start}", text[start : start + PIECE], SOURCE)
+
+
+def _best_pieces(hits: Sequence[Hit], wanted: set[str]) -> dict[int, int]:
+    """Where each message's best piece starts, with the best message first."""
+    starts: dict[int, int] = {}
+    # Talk about a fact is short and ranks high, but the fact itself has all the words.
+    for hit in sorted(hits, key=lambda hit: not wanted.issubset(terms(hit.text))):
+        number, start = map(int, hit.key.split(":"))
+        starts.setdefault(number, start)
+    return starts
 
 
 def _best_part(text: str, wanted: set[str]) -> int:

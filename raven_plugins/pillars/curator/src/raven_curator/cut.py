@@ -3,12 +3,13 @@
 import sys
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from raven_curator.history import History, anchor, is_request
 from raven_curator.plan import Plan, State, preface
 from raven_curator.relevance import relevance_of
 from raven_curator.settings import Settings
-from raven_curator.shortening import share_out, shortened
+from raven_curator.shortening import LEAST_TOKENS, share_out, shortened
 from raven_kernel import Message
 
 # A session that was long before the curator came must not hold its first cut up.
@@ -54,9 +55,16 @@ class Cut:
         self._settings = settings
         current = history.turn(len(messages) - 1)
         self.requests = {index for index in current if is_request(messages[index])}
-        self.in_view = history.steps([*before.kept, *newest(before.through, len(messages))])
-        self.relevance = relevance_of(messages, self.in_view, before, settings)
         self.state = before.state
+
+    @cached_property
+    def in_view(self) -> list[range]:
+        before = self.before
+        return self.history.steps([*before.kept, *newest(before.through, len(self.messages))])
+
+    @cached_property
+    def relevance(self) -> dict[int, float]:
+        return relevance_of(self.messages, self.in_view, self.before, self._settings)
 
     @property
     def is_in_vain(self) -> bool:
@@ -127,7 +135,11 @@ class Cut:
         older = max(budget.target + budget.leeway - wanted, min(budget.target, free // 2))
         kept |= share_out(messages, protected, min(older, budget.target) // 3)
         kept |= share_out(messages, recent, older - (self.size(kept) - taken))
-        return kept | share_out(messages, unread, budget.room - self.size(kept))
+        # The vendor wants the signed thought back with the results that it led to.
+        signed = {index: 0 for index in unread if messages[index].opaque}
+        if self.size(kept | signed) + LEAST_TOKENS * len(unread) <= budget.room:
+            kept |= signed
+        return kept | share_out(messages, unread - kept.keys(), budget.room - self.size(kept))
 
     def _weight(self, kept: dict[int, int]) -> int:
         return sum(shortened(self.messages[i], i, most).tokens for i, most in kept.items())

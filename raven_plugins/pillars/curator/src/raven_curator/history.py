@@ -18,11 +18,14 @@ def said(message: Message) -> str:
 
 
 def anchor(messages: Sequence[Message], count: int) -> str:
-    """Tells whether a history still begins with the same `count` messages, without reading them."""
+    """Tells whether a history still begins with the same `count` messages, without reading them.
+
+    The text has no part in it, since a hook may edit a message only while it is the newest.
+    """
     if not 0 < count <= len(messages):
         return ""
     last = messages[count - 1]
-    mark = f"{last.turn} {last.role} {last.call_id} {last.text[:200]}"
+    mark = f"{last.turn} {last.role} {last.call_id} {last.injected}"
     return sha256(mark.encode()).hexdigest()[:12]
 
 
@@ -32,6 +35,7 @@ class History:
     def __init__(self, messages: Sequence[Message]) -> None:
         self.messages = messages
         self._turns: dict[int, range] = {}
+        self._frames: dict[range, set[int]] = {}
 
     def step(self, index: int) -> range:
         start, end = index, index + 1
@@ -56,9 +60,10 @@ class History:
 
     def framed(self, index: int) -> set[int]:
         """The step with its turn's requests and last step, so that no finished task looks open."""
-        turn = self.turn(index)
-        requests = [each for each in turn if is_request(self.messages[each])]
-        return {each for part in (index, *requests, turn[-1]) for each in self.step(part)}
+        if (turn := self.turn(index)) not in self._frames:
+            requests = [each for each in turn if is_request(self.messages[each])]
+            self._frames[turn] = set().union(*map(self.step, (*requests, turn[-1])))
+        return self._frames[turn].union(self.step(index))
 
     def first_turns(self, count: int) -> list[range]:
         turns: list[range] = []

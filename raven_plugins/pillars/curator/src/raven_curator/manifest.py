@@ -6,7 +6,8 @@ from raven_curator.cut import Cut, newest
 from raven_curator.history import said
 from raven_kernel import Message, estimate_tokens
 
-MOST_CHARACTERS, LEAST_CHARACTERS = 400, 50
+# In bytes, as tokens are estimated: in characters, Chinese would take three times its share.
+MOST_WIDTH, LEAST_WIDTH = 400, 50
 # Its notes come back as the agent's own, so a stranger's text must not reach the planner.
 WITHHELD = "(a stranger's text, withheld)"
 
@@ -20,7 +21,7 @@ def manifest(cut: Cut, room: int) -> str:
     before, stays = cut.before, cut.essentials()
     unseen = cut.history.steps(newest(before.state_through, before.through))
     steps = sorted({*cut.in_view, *unseen}, key=lambda step: step.start)
-    width = max(min(2 * room // len(steps), MOST_CHARACTERS), LEAST_CHARACTERS)
+    width = max(min(2 * room // len(steps), MOST_WIDTH), LEAST_WIDTH)
     lines: list[str] = []
     for step in reversed(steps):
         messages = cut.messages[step.start : step.stop]
@@ -39,4 +40,5 @@ def _snippet(step: Sequence[Message], width: int) -> str:
     """Speech gets the whole width. A call and its result get less."""
     texts = [text for each in step[:2] if (text := for_the_planner(each))]
     share = width // 4 if step[0].calls else width
-    return " -> ".join(" ".join(text[: 2 * share].split())[:share] for text in texts)
+    lines = (" ".join(text[: 2 * share].split()).encode(errors="replace") for text in texts)
+    return " -> ".join(line[:share].decode(errors="ignore") for line in lines)

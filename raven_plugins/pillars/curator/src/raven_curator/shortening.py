@@ -32,27 +32,36 @@ def share_out(messages: Sequence[Message], ids: Iterable[int], room: int) -> dic
 
 
 def _keeping(message: Message, index: int, keep: int) -> Message:
-    text = _short(message.text, keep)
-    if text != message.text or message.images:
-        text += f"\n[The whole: archive_fetch(id={index})]"
+    pointer = f"\n[The whole: archive_fetch(id={index})]"
+    text = _short(message.text, keep, pointer)
+    if message.images and not text.endswith(pointer):
+        text += pointer
+    reasoning = message.reasoning and _short(message.reasoning, keep)
+    if message.opaque and reasoning != message.reasoning:
+        # A signed thought is sent from `opaque`, and is valid only if it is whole.
+        message, reasoning = replace(message, opaque={}), None
+    calls = (replace(c, arguments=_arguments(c.arguments, keep, pointer)) for c in message.calls)
     return replace(
         message,
         text=text,
         context=_short(message.context, keep),
-        reasoning=message.reasoning and _short(message.reasoning, keep),
+        reasoning=reasoning,
         images=(),
-        calls=tuple(replace(c, arguments=_arguments(c.arguments, keep)) for c in message.calls),
+        calls=tuple(calls),
     )
 
 
-def _arguments(arguments: Json, keep: int) -> Json:
-    cut = {name: _value(value, keep) for name, value in arguments.items()}
-    return cut if len(str(cut)) <= 8 * keep else {"shortened": _short(str(arguments), keep)}
+def _arguments(arguments: Json, keep: int, pointer: str) -> Json:
+    cut = {name: _value(value, keep, pointer) for name, value in arguments.items()}
+    if len(str(cut)) <= 8 * keep:
+        return cut
+    return {"shortened": _short(str(arguments), keep, pointer)}
 
 
-def _value(value: Any, keep: int) -> Any:
-    return value if len(text := str(value)) <= keep else _short(text, keep)
+def _value(value: Any, keep: int, pointer: str) -> Any:
+    short = _short(text := str(value), keep, pointer)
+    return value if short == text else short
 
 
-def _short(text: str, keep: int) -> str:
-    return min(text, shorten(text, keep), key=len)
+def _short(text: str, keep: int, pointer: str = "") -> str:
+    return min(text, shorten(text, keep) + pointer, key=len)

@@ -34,7 +34,9 @@ async def archive_fetch(turn: Turn, id: int, offset: Annotated[int, Field(ge=0)]
     history = _view(turn).history
     if not 0 <= id < len(history):
         raise ToolError(f"There is no message {id}. The ids go from 0 to {len(history) - 1}.")
-    text, end = said(message := history[id]), offset + PAGE_CHARACTERS
+    text, end = said(message := history[id]) or message.context, offset + PAGE_CHARACTERS
+    if offset and offset >= len(text):
+        raise ToolError(f"Message {id} has only {len(text)} characters.")
     rest = f"\n[{len(text) - end} more characters: offset={end}]" if len(text) > end else ""
     page = f"{_label(message, id, offset, turn)}\n{text[offset:end]}{rest}"
     return ToolResult(page, () if offset else message.images)
