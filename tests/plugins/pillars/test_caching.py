@@ -99,13 +99,13 @@ def test_a_side_loop_is_cached_briefly_and_a_single_question_not_at_all(raven, b
 
     app, question = raven.use("token_wise", ttl="1h").app, Message("user", "Well?")
     raven.wait(ask("judge", question))
-    raven.wait(ask("curator", question, tools=(peek.build(),)))
-    raven.wait(
-        ask("curator", question, Message("assistant", "So."), question, tools=(peek.build(),))
-    )
-    judge, first, second = billed.bills
+    listing, step = Message("user", LONG), (Message("assistant", "So."), question)
+    for steps in range(3):
+        raven.wait(ask("curator", listing, *step * steps, tools=(peek.build(),)))
+    judge, first, second, third = billed.bills
     assert judge.marks == ()
-    assert second.read == first.written["5m"] == first.tokens
+    assert second.read == first.written["5m"] < 0.6 * first.tokens, "the listing is not written"
+    assert third.read == second.tokens
 
 
 def test_the_key_holds_for_a_session_and_differs_between_sessions(raven):

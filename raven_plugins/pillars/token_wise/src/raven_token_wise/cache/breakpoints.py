@@ -29,13 +29,15 @@ def with_breakpoints(request: ModelRequest, turn: Turn, settings: Settings) -> M
     if not (main or request.tools or before):
         # One question with one answer: no request will begin with it, and a write costs extra.
         return None
+    # Most side loops end at their first answer, so only one that goes on has its messages written.
+    ends = (before, end) if main or before else ()
     caching = Caching(
         key=_key(request, turn),
         # A side loop's steps are seconds apart, and then it is over.
         ttl=settings.ttl if main else "5m",
         tools=bool(request.tools),
         system=bool(request.system),
-        after=tuple(count - 1 for count in (before, end) if count),
+        after=tuple(count - 1 for count in ends if count),
     )
     return replace(request, caching=caching)
 
