@@ -430,3 +430,19 @@ def test_rules_import_nothing_heavy(world):
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.stdout, world.asked) == ("set()\n", ["small"])
+
+
+async def test_with_the_curator_a_switch_to_a_small_window_fits(make_raven, world):
+    table = rules('use = "small", channel = "watch"')
+    world.set(table, small="context_window = 3000", top="context_window = 9000")
+    only = ["routing", "curator", "token_wise", "openai", "sessions"]
+    chosen = {"plugins.curator.steps": 0, "plugins.token_wise.cache": True}
+    async with make_raven(None, only=only, settings=chosen) as raven:
+        for number in range(60):
+            actor = Actor(channel="watch" if number % 30 == 29 else "")
+            reply = await raven.run(f"note {number} " + "and so on " * 90, session="s", actor=actor)
+            assert reply.status == "answered", reply.error
+    assert len(world.other.requests) == 2
+    for request in world.other.requests:
+        sent = str(request.body["messages"])
+        assert len(sent) < 3 * 3000 and "note 0 " in sent and "left out to fit" not in sent

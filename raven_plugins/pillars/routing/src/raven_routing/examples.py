@@ -33,7 +33,7 @@ FAULTS_SHOWN = 5
 NEIGHBOURS = 10
 QUERY_ENDS = 1000
 # A hit that scores much less than the best has only a word or two in common with the message.
-LEAST_SHARE_OF_BEST = 0.3
+LEAST_SHARE_OF_BEST = 0.5
 SOURCE = "examples"
 
 
