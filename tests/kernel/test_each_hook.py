@@ -319,3 +319,15 @@ def test_preview_tool_call(raven):
     person = Answering(raven.app, 0)
     assert raven.call_tool("pay", cents=1250) == "Paid."
     assert person.questions[0].detail == "12.50 euros"
+
+
+def test_describe_user(raven):
+    @hookimpl(optionalhook=True)
+    def describe_user(turn):
+        return f"The {turn.request.actor.role} is a beekeeper."
+
+    raven.use(hooks(describe_user)).use("curator")
+    for _ in range(9):
+        raven.run("and so on " * 200, say("Yes."))
+    raven.run("/compact", call("curator_read_memory"), call("curator_build_context"))
+    assert results(raven.model.requests[-1]) == ["The owner is a beekeeper."]

@@ -312,7 +312,7 @@ async def test_many_tools_hardly_grow_the_prompt_and_are_reached_on_demand(make_
         say("done"),
     )
     many = [numbered(number) for number in range(500)]
-    async with make_raven(model, hooks(check_tool_call, tools=many), only=["mine"]) as raven:
+    async with make_raven(model, hooks(check_tool_call, tools=many), only=["search"]) as raven:
         await raven.run("x")
     first, last = model.requests[0], model.requests[-1]
     assert first.tools == last.tools

@@ -1,7 +1,7 @@
 """What one plugin offers another: a typed key with a protocol."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
@@ -43,6 +43,11 @@ class Approver(Protocol):
         """The decision about the call, or `None` if nobody is there."""
 
 
+class Matcher(Protocol):
+    async def best(self, query: str, texts: Mapping[str, str], limit: int) -> list[str]:
+        """The names of the texts that match the query, best first."""
+
+
 class Redactor(Protocol):
     def mask(self, text: str) -> str:
         """The text without the secrets that this machine holds."""
@@ -51,6 +56,7 @@ class Redactor(Protocol):
 APPROVER = Service[Approver]("approver")
 CLOCK = Service[Clock]("clock")
 EXECUTOR = Service[Executor]("executor")
+MATCHER = Service[Matcher]("matcher")
 REDACTOR = Service[Redactor]("redactor")
 REHEARSAL = Service[bool]("rehearsal")
 """Present in a check-up or a replay, when a plugin should reach and launch nothing."""

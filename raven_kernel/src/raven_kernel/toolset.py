@@ -9,7 +9,9 @@ from raven_kernel.arguments import parse_call
 from raven_kernel.errors import ToolError, suggest
 from raven_kernel.language import english
 from raven_kernel.messages import Json, ToolCall
+from raven_kernel.services import MATCHER
 from raven_kernel.tools import Tool, tool
+from raven_kernel.turns import Turn
 
 SEARCH, CALL = "tool_search", "tool_call"
 MENU_CHARACTERS = 1200
@@ -57,9 +59,9 @@ class Toolset:
         """Many servers cannot emit a call to an undeclared tool, so these two are declared."""
 
         @tool(name=SEARCH, read_only=True)
-        async def search(query: str, limit: int = 5) -> str:
+        async def search(turn: Turn, query: str, limit: int = 5) -> str:
             """Get the schemas of more tools, by name or keyword, to run with tool_call."""
-            found = self._search(query)[: max(limit, 1)]
+            found = await self._search(query, max(limit, 1), turn)
             if not found:
                 return f"No tool matches. There are: {self._menu()}"
             return "\n".join([*(each.schema for each in found), f"Run one with {CALL}."])
@@ -84,12 +86,12 @@ class Toolset:
         rest = len(names) - len(shown)
         return ", ".join(sorted(shown)) + (f" and {rest} more" if rest else "")
 
-    def _search(self, query: str) -> list[Tool]:
-        query = query.lower()
-        names, words = set(re.findall(r"[\w-]+", query)), set(re.findall(r"[^\W_]+", query))
-
-        def score(each: Tool) -> int:
-            name, about = each.name.lower(), each.description.lower()
-            return 100 * (name in names) + sum(3 * (w in name) + (w in about) for w in words)
-
-        return sorted(filter(score, self.deferred), key=score, reverse=True)
+    async def _search(self, query: str, limit: int, turn: Turn) -> list[Tool]:
+        """Those that are named, what a plugin's search finds, and those with a word in a name."""
+        words = set(re.findall(r"[\w-]+", query.lower()))
+        texts = {each.name: each.description for each in self.deferred}
+        names = [name for name in texts if name.lower() in words]
+        if matcher := turn.raven.find(MATCHER):
+            names += await matcher.best(query, texts, limit)
+        names += (name for name in texts if any(word in name.lower() for word in words if word[3:]))
+        return [self._by_name[name] for name in dict.fromkeys(names)][:limit]

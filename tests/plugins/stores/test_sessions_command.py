@@ -143,7 +143,8 @@ def test_no_control_code_reaches_the_terminal(store, cli, tmp_path):
         ("我们明天去北京开会", "北京"),
         ("cafe\u0301", "CAFÉ"),
         ("\uff32\uff41\uff56\uff45\uff4e", "raven"),
-        ('say "c++ (.*)"', '(.*)"'),
+        ('say "c++ (.*)"', 'say (.*)"'),
+        ("we were deploying", "deployed"),
     ],
 )
 def test_search_finds_words_in_any_script_and_case(store, said, typed):
@@ -154,11 +155,14 @@ def test_search_finds_words_in_any_script_and_case(store, said, typed):
     assert said in hit["snippet"] and len(hit["snippet"]) < 90
 
 
-def test_search_wants_every_word_and_looks_into_tool_calls(store):
+def test_search_ranks_follows_changes_and_looks_into_tool_calls(store):
     store("trip")
     assert re.search(r"trip +#2 +….*the budget", sessions("search", "budget"))
     assert names("search", "lisbon", "tram", "notes.txt") == ["trip"]
-    assert names("search", "lisbon", "porto") == []
+    assert names("search", "porto") == []
+    store("both", "From Lisbon to Porto")
+    assert names("search", "lisbon", "porto") == ["both", "trip"]
+    assert names("search", "lisbon", "porto", "-n", 1) == ["both"]
     assert "Give a word" in sessions("search", " ", status=2)
 
 
@@ -257,7 +261,8 @@ async def test_plugins_forget_a_deleted_session(make_raven, write, home, workspa
         files = [path for path in home.rglob("*") if path.is_file()]
         return [f.name for f in files if re.search(b"doomed|private words", f.read_bytes())]
 
-    assert len(traces()) >= 4
+    assert "doomed" in cli("sessions", "search", "private").stdout
+    assert len(traces()) >= 5
     assert cli("sessions", "delete", "doomed", "--yes").stderr == "Deleted 'doomed'.\n"
     assert traces() == []
     assert '"kept"' in (home / "permissions.json").read_text()

@@ -3,7 +3,7 @@
 import shutil
 from dataclasses import replace
 
-from raven_curator import slash
+from raven_curator import slash, specs
 from raven_curator.archive import index_folder
 from raven_curator.cut import Budget, Cut
 from raven_curator.cutting import explain_cut, make_plan
@@ -24,6 +24,7 @@ from raven_search import EMBEDDER
 
 __all__ = ["Settings", "archive_fetch", "archive_search"]
 
+hookspecs = [specs]
 uses = [EMBEDDER]
 watches = [SessionDeleted]
 

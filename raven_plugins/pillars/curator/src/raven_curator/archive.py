@@ -9,10 +9,9 @@ from typing import NamedTuple
 from raven_curator.history import anchor, said
 from raven_curator.plan import NAME
 from raven_kernel import REHEARSAL, Message, Turn, in_thread
-from raven_search import EMBEDDER, Document, Hit, Index, terms
+from raven_search import EMBEDDER, Document, Hit, Index, best_part, pieces, terms
 
-PIECE, OVERLAP = 1000, 100
-SNIPPET, SNIPPET_STRIDE = 400, 100
+SNIPPET = 400
 # The pieces of one long message can fill a list of hits, and then a longer list is asked for.
 CANDIDATES = (100, 2000)
 SOURCE = "history"
@@ -52,12 +51,12 @@ class Archive:
                 ]
                 if len(best) >= limit or len(hits) < count:
                     break
-        return [self._found(number, start, wanted) for number, start in best[:limit]]
+        return [self._found(number, start, query) for number, start in best[:limit]]
 
-    def _found(self, number: int, start: int, wanted: set[str]) -> Found:
+    def _found(self, number: int, start: int, query: str) -> Found:
         """From the message and not from the index, which may be older than a hook that masks."""
-        piece = said(self._messages[number])[start : start + PIECE]
-        offset = _best_part(piece, wanted)
+        _, piece = next(pieces(said(self._messages[number])[start:]), (0, ""))
+        offset = best_part(piece, query, SNIPPET)
         return Found(number, start + offset, piece[offset : offset + SNIPPET])
 
     async def _catch_up(self, index: Index, through: int) -> None:
@@ -77,9 +76,8 @@ class Archive:
             echoes |= own
             if message.call_id in echoes or (own and len(own) == len(message.calls)):
                 continue
-            text = said(message)
-            for start in range(0, max(len(text) - OVERLAP, bool(text)), PIECE - OVERLAP):
-                yield Document(f"{number}:{start}", text[start : start + PIECE], SOURCE)
+            for start, piece in pieces(said(message)):
+                yield Document(f"{number}:{start}", piece, SOURCE)
 
 
 def _best_pieces(hits: Sequence[Hit], wanted: set[str]) -> dict[int, int]:
@@ -90,11 +88,3 @@ def _best_pieces(hits: Sequence[Hit], wanted: set[str]) -> dict[int, int]:
         number, start = map(int, hit.key.split(":"))
         starts.setdefault(number, start)
     return starts
-
-
-def _best_part(text: str, wanted: set[str]) -> int:
-    """Of the parts with most of the query's words, the middle one, which has them in its midst."""
-    starts = range(0, max(len(text) - SNIPPET, 0) + SNIPPET_STRIDE, SNIPPET_STRIDE)
-    counts = {at: len(wanted.intersection(terms(text[at : at + SNIPPET]))) for at in starts}
-    best = [at for at, count in counts.items() if count == max(counts.values())]
-    return best[len(best) // 2]

@@ -61,7 +61,9 @@ class Desk:
 
     async def read_memory(self) -> str:
         """Read what is known of the user, and the working state."""
-        return str(self._cut.state) or "There is nothing yet."
+        known = await self._turn.raven.hooks.collect("describe_user", str, turn=self._turn)
+        parts = (*(each[:RETRIEVED_CHARACTERS] for each in known), str(self._cut.state))
+        return "\n\n".join(filter(None, parts)) or "There is nothing yet."
 
     async def set_relevance(
         self, message_ids: list[int], relevance: Annotated[float, Field(ge=0, le=1)]

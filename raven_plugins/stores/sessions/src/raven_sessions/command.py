@@ -26,7 +26,7 @@ from raven_kernel import (
     with_raven,
     write_private,
 )
-from raven_sessions import exporting, lookup, searching
+from raven_sessions import exporting, lookup
 from raven_sessions.file_session import cannot_write
 from raven_sessions.steps import Step, finished_history, steps_of
 from raven_sessions.transcript import one_line, transcript, when
@@ -37,7 +37,6 @@ Options = dict[str, Any]
 FIRST_WORDS = 60
 COUNT = click.IntRange(min=1)
 here_option = click.option("--here", is_flag=True, help="Only the sessions of this workspace.")
-limit_option = click.option("-n", "--limit", type=COUNT, metavar="N", help="Only the newest N.")
 
 
 @click.group()
@@ -47,7 +46,7 @@ def sessions() -> None:
 
 @sessions.command("list")
 @here_option
-@limit_option
+@click.option("-n", "--limit", type=COUNT, metavar="N", help="Only the newest N.")
 @json_option
 @raven_options
 def list_sessions(here: bool, limit: int | None, as_json: bool, options: Options) -> None:
@@ -84,26 +83,19 @@ def show(name: str, full: bool, last: int | None, as_json: bool, options: Option
 @sessions.command()
 @click.argument("words", nargs=-1, required=True)
 @here_option
-@limit_option
+@click.option("-n", "--limit", type=COUNT, default=20, metavar="N", help="Only the best N.")
 @json_option
 @raven_options
-def search(
-    words: tuple[str, ...], here: bool, limit: int | None, as_json: bool, options: Options
-) -> None:
-    """Find the sessions that hold all the words, in any case."""
-    if not (wanted := " ".join(words).split()):
+def search(words: tuple[str, ...], here: bool, limit: int, as_json: bool, options: Options) -> None:
+    """Find the sessions that best match the words."""
+    from raven_sessions import searching
+
+    if not (query := " ".join(words).strip()):
         raise ConfigError(tr("Give a word to look for."))
-
-    async def look(store: SessionStore) -> list[tuple[SessionInfo, searching.Hit]]:
-        found: list[tuple[SessionInfo, searching.Hit]] = []
-        for info in _within(await store.list(), here, options):
-            if hit := searching.search(steps_of((await store.read(info.name)).messages), wanted):
-                found.append((info, hit))
-            if len(found) == limit:
-                break
-        return found
-
-    found = _with_store(look, options)
+    found = with_raven(
+        lambda raven: searching.search(raven, query, raven.workspace if here else None, limit),
+        **options,
+    )
     if as_json:
         print_json([{**exporting.summary(info), **vars(hit)} for info, hit in found])
     elif found:

@@ -1,14 +1,17 @@
-"""Finds words in a history, whatever their script, case or Unicode form."""
+"""Finds sessions by what was said in them. Only those that have changed are read again."""
 
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from unicodedata import normalize
+from pathlib import Path
 
-from raven_sessions.steps import Step
+from raven_kernel import SESSIONS, Raven, SessionInfo
+from raven_search import EMBEDDER, Document, Index, best_part, pieces
+from raven_sessions.steps import Step, steps_of
 from raven_sessions.transcript import one_line
 
-LEAD, WIDTH, STRIDE = 24, 80, 4096
+WIDTH = 80
+# One session's many matches may fill a list of hits, and then a longer one is asked for.
+HITS_A_SESSION = (10, 500)
 
 
 @dataclass(frozen=True)
@@ -17,22 +20,44 @@ class Hit:
     snippet: str
 
 
-def search(steps: Sequence[Step], words: Sequence[str]) -> Hit | None:
-    """If the history has all the words, its text with most of them; speech before tools'."""
-    wanted = {_fold(word) for word in words}
-    missing, best, best_rank = set(wanted), None, (0, False)
+async def search(
+    raven: Raven, query: str, workspace: Path | None, limit: int
+) -> list[tuple[SessionInfo, Hit]]:
+    """Each session's best match, best first."""
+    store = raven.service(SESSIONS)
+    known = {info.name: info for info in await store.list()}
+    async with Index(_index_file(raven), raven.find(EMBEDDER)) as index:
+        stamps = await index.stamps()
+        for name in stamps.keys() - known.keys():
+            await index.remove_source(name)
+        for name, info in known.items():
+            if stamps.get(name) != (stamp := info.updated.isoformat()):
+                steps = steps_of((await store.read(name)).messages)
+                await index.replace(name, _documents(info, steps), stamp)
+        for depth in HITS_A_SESSION:
+            hits = await index.search(query, limit * depth, str(workspace) if workspace else None)
+            best = {hit.source: hit for hit in reversed(hits)}
+            if len(best) >= limit or len(hits) < limit * depth:
+                break
+    ranked = sorted(best.values(), key=lambda hit: -hit.score)[:limit]
+    return [(known[e.source], Hit(e.data["message"], _snippet(e.text, query))) for e in ranked]
+
+
+async def forget(raven: Raven, session: str) -> None:
+    if (file := _index_file(raven)).exists():
+        async with Index(file) as index:
+            await index.remove_source(session)
+
+
+def _index_file(raven: Raven) -> Path:
+    return raven.home / "cache" / "sessions" / "index.db"
+
+
+def _documents(info: SessionInfo, steps: Sequence[Step]) -> Iterator[Document]:
     for step in steps:
-        for text in _texts(step):
-            folded = _fold(text)
-            found = [word for word in wanted if word in folded]
-            if found and (rank := (len(found), text is step.message.text)) > best_rank:
-                best, best_rank = (step.number, text, min(map(folded.index, found))), rank
-            missing.difference_update(found)
-    if missing or best is None:
-        return None
-    number, text, position = best
-    start = max(0, _unfolded(text, position) - LEAD)
-    return Hit(number, "…" * bool(start) + one_line(text[start:], WIDTH))
+        for offset, piece in pieces("\n".join(filter(None, _texts(step)))):
+            key, data = f"{step.number}:{offset} {info.name}", {"message": step.number}
+            yield Document(key, piece, info.name, str(info.workspace), data=data)
 
 
 def _texts(step: Step) -> Iterator[str]:
@@ -52,19 +77,6 @@ def _values(value: object) -> Iterator[str]:
         yield str(value)
 
 
-def _fold(text: str) -> str:
-    if text.isascii():
-        return text.lower()
-    # Turkish pairs its two letters i with other capitals than the rest of the world does.
-    return normalize("NFKC", text).casefold().replace("i\u0307", "i").replace("\u0131", "i")
-
-
-def _unfolded(text: str, position: int) -> int:
-    """Where a position of the folded text is in the text: folding changes lengths."""
-    start = 0
-    while start < len(text) and (length := len(_fold(text[start : start + STRIDE]))) <= position:
-        start, position = start + STRIDE, position - length
-    piece = text[start : start + STRIDE]
-    return start + bisect_right(
-        range(len(piece)), position, key=lambda end: len(_fold(piece[: end + 1]))
-    )
+def _snippet(piece: str, query: str) -> str:
+    start = best_part(piece, query, WIDTH)
+    return "…" * bool(start) + one_line(piece[start:], WIDTH)
