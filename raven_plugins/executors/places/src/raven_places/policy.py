@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import cache, cached_property
 from itertools import chain
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from raven_kernel import Access, Ask, Deny, Level, Turn, english, phrase, tr
+from raven_kernel import Access, Ask, Deny, Level, Service, Turn, english, phrase, tr
 from raven_places import lists
 from raven_places.repositories import run_by_git
 
@@ -19,6 +19,10 @@ SECRET = phrase("{path!r} may hold credentials.")
 HIDDEN = phrase("{path!r} is hidden by the settings.")
 RUNS_LATER = phrase("{path!r} can make commands run later.")
 OUTSIDE = phrase("{path!r} is outside the workspace.")
+SKILL = phrase("{path!r} is part of your skills, which the model follows.")
+
+READ_ONLY = Service[Callable[[], Iterable[str]]]("read_only")
+"""Gives the real places of skills that lie outside `skills/` in Raven's home."""
 
 
 class Settings(BaseModel):
@@ -85,6 +89,8 @@ class Places:
                 self._guards[real] = Rule("read", guard.why)
         self._guards |= own
         self._folded = {real.casefold(): rule for real, rule in self._guards.items()}
+        for real in sorted((turn.raven.find(READ_ONLY) or list)()):
+            self._keep_read_only(real, home)
 
     @classmethod
     def of(cls, turn: Turn) -> "Places":
@@ -156,6 +162,15 @@ class Places:
         """What a walk must pass by, in folded case."""
         private = (real.casefold() for real, level in self._open.items() if level == "none")
         return frozenset((*private, *(k for k, v in self._folded.items() if v.level == "none")))
+
+    def _keep_read_only(self, real: str, home: str) -> None:
+        """It opens nothing that is hidden or secret, and no more of Raven's home than itself."""
+        rule = self._rule(real)
+        if rule.why in (SECRET, HIDDEN, SKILL) or rule == Rule("read", OWN) or _within(home, real):
+            return
+        # Somebody who works among their skills may approve changes to them.
+        why = SKILL if _within(self.workspace, real) else OWN
+        self._guards[real] = self._folded[real.casefold()] = Rule("read", why)
 
     def _rule(self, real: str) -> Rule:
         while True:

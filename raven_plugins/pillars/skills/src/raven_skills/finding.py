@@ -14,6 +14,7 @@ from raven_skills.skill import SPELLINGS, Skill, invalid, read_skill_file
 MAX_DEPTH = 5
 MAX_FOLDERS = 10_000
 MAX_WORKSPACE_FOLDERS = 2000
+STRANGERS = ("workspace", "download")
 
 Memory = dict[tuple[str, str], tuple[object, Skill]]
 
@@ -41,11 +42,12 @@ class Search:
                 yield _astray(path, real, source)
                 continue
             self._seen.add(real)
-            if is_link and source != "workspace":
+            if is_link and source not in STRANGERS:
                 self.linked.append(real)
             if skill := self._skill_in(real, source, allowed):
                 yield skill
-            elif depth < MAX_DEPTH:
+            # A stray SKILL.md in a skills folder must not hide the skills beside it.
+            if depth < MAX_DEPTH and (not skill or (depth == 0 and top.endswith("/skills"))):
                 waiting += [(each.path, each.is_symlink(), depth + 1) for each in _folders(real)]
         if waiting:
             yield invalid(Path(top), source, tr("It has too many folders. Not all were searched."))
@@ -62,7 +64,7 @@ class Search:
             real = os.path.realpath(path)
             if not (_within(real, allowed) and real.lower().endswith(".md")):
                 return _astray(folder, real, source)
-            if source != "workspace":
+            if source not in STRANGERS:
                 self.linked.append(real)
             return read_skill_file(Path(path), source)
         stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
@@ -90,8 +92,8 @@ def _within(real: str, folders: Sequence[str]) -> bool:
 
 
 def _astray(folder: str, real: str, source: str) -> Skill:
-    if source == "workspace":
-        why = tr("It links to {path}, which a workspace's skill may not read.", path=real)
+    if source in STRANGERS:
+        why = tr("It links to {path}, which it may not read. Put a copy there.", path=real)
     else:
         why = tr(
             "It links to {path}, which is not allowed. Add that folder to plugins.places.readable.",

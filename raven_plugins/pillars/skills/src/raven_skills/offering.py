@@ -12,6 +12,7 @@ from raven_skills.telling import hand_over, inert, line, named
 
 MENU = "Skills hold instructions for kinds of task."
 HOW = 'If one fits, first use tool_call to run read_skill with {"name": ...}, and follow it.'
+CALLED = "The user has called for a skill. Follow it; $ARGUMENTS is the rest of the message."
 LINE_CHARACTERS = 250
 RELEVANT = 5
 RECENT_MESSAGES = 20
@@ -47,7 +48,7 @@ async def _called_for(found: list[Skill], text: str, turn: Turn) -> str:
         why = inert(english(skill.problem))
         return f"Tell the user that the skill {skill.name} cannot be used. {why}"
     body = inert(await hand_over(skill, turn))
-    return f"The user has called for a skill. Follow it; $ARGUMENTS is the rest of the message.\n{body}"
+    return f"{CALLED}\n{body}"
 
 
 async def _news(offered: list[Skill], turn: Turn, budget: int) -> list[str]:
