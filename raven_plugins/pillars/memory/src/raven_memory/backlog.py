@@ -14,7 +14,7 @@ from raven_memory.scopes import digest
 
 FORMAT = 1
 _NAME = rf"(\d+)\.([a-z0-9-]+)\.(\w+)\.(\d+)\.v{FORMAT}\.json"
-_SENTENCE_END = r"(?<=[。！？\n])|(?<=[.!?] )"  # noqa: RUF001
+_SENTENCE_END = r"(?<=[。！？\n])|(?<=[.!?] )"
 
 
 def sentences(text: str) -> list[str]:

@@ -74,7 +74,8 @@ class Memory:
 
     @property
     def backend(self) -> Backend:
-        return self._raven.find(BACKEND) or self.episodes
+        provided = self._raven.find(BACKEND)
+        return self.episodes if provided is None else provided
 
     def clean(self, text: str) -> str:
         """The text as it may be stored."""
@@ -141,7 +142,9 @@ class Memory:
             return
         scope, kept = scope_of(actor), shorten(self.clean(text), MAX_QUEUED)
         keys = [key_of(self.clean(each), scope) for each in noted]
-        said = Said(kept, actor.person, when and when.isoformat(), len(text) > MAX_TYPED, keys)
+        said = Said(
+            kept, actor.person, when.isoformat() if when else None, len(text) > MAX_TYPED, keys
+        )
         self.backlog.put(said, scope, session)
         if when:
             self.last_heard[digest(session)] = when
