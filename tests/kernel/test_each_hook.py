@@ -331,3 +331,14 @@ def test_describe_user(raven):
         raven.run("and so on " * 200, say("Yes."))
     raven.run("/compact", call("curator_read_memory"), call("curator_build_context"))
     assert results(raven.model.requests[-1]) == ["The owner is a beekeeper."]
+
+
+def test_skill_folders(raven, tmp_path):
+    @hookimpl(optionalhook=True)
+    def skill_folders():
+        return [tmp_path / "greet"]
+
+    raven.use("skills").use(hooks(skill_folders))
+    (tmp_path / "greet").mkdir()
+    (tmp_path / "greet/SKILL.md").write_text("Greet people by name.")
+    assert raven.call_tool("find_skill", query="people") == "- greet: Greet people by name."

@@ -4,7 +4,7 @@ import pytest
 
 from raven_kernel import Ask, Deny, Turn
 from raven_kernel.testing import ScriptedModel
-from raven_places import Places
+from raven_places import READ_ONLY, Places
 
 
 def plant(path, text=""):
@@ -145,3 +145,22 @@ async def test_the_logins_of_common_tools_are_hidden(places, user, monkeypatch):
     policy = await places()
     assert {level(policy, real) for real in reals} == {"none"}
     assert level(policy, plant(user / "kube/notes")) == "read"
+
+
+async def test_skills_are_read_only_and_open_no_secret(make_raven, home, workspace, user, tmp_path):
+    expected = {
+        tmp_path / "skills": "read",
+        home / "more": "read",
+        workspace / "mine": "read",
+        workspace: "read",
+        home: "none",
+        user / ".ssh/skills": "none",
+    }
+    for folder in expected:
+        folder.mkdir(parents=True, exist_ok=True)
+    services = {READ_ONLY: lambda: map(str, expected)}
+    async with make_raven(ScriptedModel(), only=["places"], services=services) as raven:
+        places = Places.of(Turn(raven, raven.request("")))
+    assert {folder: level(places, f"{folder}/a") for folder in expected} == expected
+    assert isinstance(places.judge(f"{tmp_path}/skills/a", writes=True), Deny)
+    assert isinstance(places.judge(f"{workspace}/a", writes=True), Ask)

@@ -20,7 +20,7 @@ OTHERS = (
 )
 OPENING = re.compile(r"\s*---[ \t]*(\n|\Z)")
 CLOSING = re.compile(r"^(---|\.\.\.)[ \t]*$", re.MULTILINE)
-KEY = re.compile(r"""^["']?(\w[\w-]*)["']?[ \t]*:(?!//)""", re.MULTILINE)
+KEY = re.compile(r"^(\w[\w-]*)[ \t]*:(?!//)", re.MULTILINE)
 
 
 def split(text: str) -> tuple[dict[str, Any], str]:
@@ -36,8 +36,9 @@ def split(text: str) -> tuple[dict[str, Any], str]:
 
 
 def _fields(head: str) -> dict[str, Any]:
-    if head.lstrip().startswith("{"):
-        return dict(_value("front matter", f" {head}"))
+    if head.lstrip().startswith(("{", '"')):
+        whole = _value("front matter", f"\n{head}")
+        return whole if isinstance(whole, dict) else {}
     _, *parts = KEY.split(re.sub(r"(?m)^#.*$", "", head))
     return {
         key: _text(key, written) if key in TEXTS else _value(key, written)
