@@ -121,7 +121,7 @@ def test_each_format_is_cited_by_its_own_kind_of_place(put):
     deck.slides.add_slide(deck.slide_layouts[1]).placeholders[1].text = "gecko"
     deck.save(put("deck.pptx", ""))
     put("paper.PDF", pdf("first", "", "heron"))
-    put("site.html", page("Birds", "The ibis wades."))
+    put("site.html", "<nav>ibis</nav><h1>Guide</h1><pre>\n# x</pre><h2>Birds</h2><b>ib</b>is<br>a")
     put("notes.md", "# Ops\r\n\r\nintro\r\n```\r\n# no heading\r\n```\r\n## Redis\r\njackal\r\n")
     put("手册.txt", "第一章 总则\n你好\n第二章 部署\n明天去上海部署服务。".encode("utf-16"))
     put("tool.py", "# a comment\nkoala = 1\n")
@@ -140,10 +140,10 @@ def test_each_format_is_cited_by_its_own_kind_of_place(put):
 
 
 def test_each_bad_file_is_named_with_its_reason_and_stops_no_other(put):
-    with zipfile.ZipFile(put("bomb.docx", ""), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as bomb:
-        with bomb.open("word/document.xml", "w") as part:
-            for _ in range(301):
-                part.write(bytes(1_000_000))
+    bomb = zipfile.ZipFile(put("bomb.docx", ""), "w", zipfile.ZIP_DEFLATED, compresslevel=1)
+    with bomb, bomb.open("word/document.xml", "w") as part:
+        for _ in range(301):
+            part.write(bytes(1_000_000))
     os.truncate(put("huge.txt", "a"), 50_000_001)
     put("corrupt.xlsx", b"PK\3\4 nonsense")
     put("locked.pdf", pdf("a", password="x"))
@@ -157,7 +157,7 @@ def test_each_bad_file_is_named_with_its_reason_and_stops_no_other(put):
     reasons = {
         "bomb.docx": "unpacks to over",
         "huge.txt": "over 50,000,000 bytes",
-        "corrupt.xlsx": "cannot be read",
+        "corrupt.xlsx": "damaged",
         "locked.pdf": "password",
         "scan.pdf": "no text",
         "old.txt": "save it as UTF-8",
@@ -231,19 +231,20 @@ def test_only_changes_are_indexed(put, many):
 
 def test_an_interrupted_add_goes_on_where_it_stopped(put, monkeypatch):
     for n in range(40):
-        put(f"{n}.md", "otter")
-    replace, calls = Index.replace, iter(range(20))
+        put(f"{n}.md", f"# otter {n}\ntext\n" * 50)
+    add, calls = Index.add, iter(range(2))
 
     async def until_the_disk_is_full(*arguments):
         if next(calls, None) is None:
             raise OSError("full")
-        await replace(*arguments)
+        await add(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Index, "replace", until_the_disk_is_full)
+        patch.setattr(Index, "add", until_the_disk_is_full)
         assert run("add", "docs").exit_code == 1
     indexed, unchanged, _ = counts("refresh")
-    assert indexed + unchanged == 40 and unchanged >= 16 and len(cited("otter")) == 40
+    assert indexed + unchanged == 40 and unchanged >= 10
+    assert data("list")[0]["passages"] == 2000 and cited("39")[0][0] == "39.md"
 
 
 def test_the_list_is_text_that_rebuilds_the_index_and_removal_leaves_nothing(put, home, workspace):
@@ -254,7 +255,8 @@ def test_the_list_is_text_that_rebuilds_the_index_and_removal_leaves_nothing(put
     shutil.rmtree(home / "cache")
     assert cited("wombat") == [("a.md", "line 1")]
     assert run("remove", "docs").exit_code == 0 and data("list") == []
-    assert b"wombat" not in (home / "cache/knowledge/index.sqlite").read_bytes()
+    stored = (home / "cache/knowledge/index.sqlite").read_bytes()
+    assert b"wombat" not in stored and b"a.md" not in stored
     assert "not a source" in str(run("remove", "docs").exception)
     for text, fault in [("version 2", "upgrade"), ("version 1\n/docs", "line 2")]:
         listed.write_text(text)
@@ -314,6 +316,7 @@ def test_a_guest_or_a_group_finds_only_what_is_shared(put, ask, actor):
     assert ask("locker")[0].count("4417") == 1
     data("add", "docs", "--private")
     assert "room" not in ask("locker", actor)[0]
+    assert "still searched as part of" in run("remove", "docs/own").stderr
 
 
 BITS = [

@@ -25,7 +25,7 @@ from raven_knowledge.indexing import Report
 from raven_knowledge.library import Found, Library
 from raven_knowledge.reading import MAX_CHARACTERS
 from raven_knowledge.settings import Settings
-from raven_knowledge.sources import Sources, editing_sources, is_url, source_named
+from raven_knowledge.sources import Sources, editing_sources, is_url, owner_of, source_named
 from raven_knowledge.walking import CREDENTIAL
 from raven_places import Places
 from raven_search import EMBEDDER
@@ -67,6 +67,12 @@ def refresh(names: Sequence[str], rebuild: bool, options: Options, as_json: bool
 def remove(names: Sequence[str], options: Options) -> None:
     async def work(library: Library, raven: Raven) -> list[str]:
         await _forget(library, raven, wanted := _listed(names, library.sources))
+        for source in wanted:
+            if not is_url(source) and (outer := owner_of(source, library.sources)):
+                text = tr(
+                    "{source} is still searched as part of {outer}.", source=source, outer=outer
+                )
+                _remark(text)
         return wanted
 
     for source in _run(work, options):

@@ -16,6 +16,35 @@ OFFICE = (
     *(".docx", ".docm", ".doc", ".odt", ".rtf", ".epub"),
     *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".pptx", ".ppt", ".odp"),
 )
+BLOCKS = frozenset(
+    (
+        *(
+            "title",
+            "p",
+            "div",
+            "br",
+            "hr",
+            "li",
+            "dt",
+            "dd",
+            "tr",
+            "caption",
+            "figcaption",
+            "option",
+        ),
+        *(
+            "blockquote",
+            "section",
+            "article",
+            "main",
+            "aside",
+            "header",
+            "footer",
+            "summary",
+            "address",
+        ),
+    )
+)
 CONVERTED = (".pdf", *HTML, *OFFICE)
 MAX_UNPACKED_BYTES = 300_000_000
 
@@ -44,10 +73,34 @@ def pages(text: str) -> list[Part]:
 
 
 def _html(content: bytes) -> str:
-    import trafilatura
+    """All but its menus: a search for the article would lose parts of a document."""
+    from trafilatura import load_html
 
-    text = trafilatura.extract(content, output_format="markdown", favor_recall=True)
-    return text or trafilatura.html2txt(content)
+    # A fragment is refused unless it looks like a document.
+    if (tree := load_html(content)) is None and (
+        tree := load_html(b"<html><body>" + content + b"</body></html>")
+    ) is None:
+        return ""
+    for unseen in tree.xpath("//script | //style | //template | //nav | //svg"):
+        unseen.drop_tree()
+    return re.sub(r"\n\s*\n ?", "\n\n", _flow(tree)).strip()
+
+
+def _flow(element: Any) -> str:
+    if element.tag == "pre":
+        return f"\n````\n{element.text_content()}\n````\n"
+    pieces = [re.sub(r"\s+", " ", element.text or "")]
+    for child in element:
+        pieces += (
+            _flow(child) if isinstance(child.tag, str) else "",
+            re.sub(r"\s+", " ", child.tail or ""),
+        )
+    text = "".join(pieces)
+    if re.fullmatch("h[1-6]", element.tag) and (name := " ".join(text.split()).strip("#¶ ")):
+        return f"\n\n{'#' * int(element.tag[1])} {name}\n\n"
+    if element.tag in ("td", "th"):
+        return f"| {' '.join(text.split())} "
+    return f"\n{text.strip()}\n" if element.tag in BLOCKS else text
 
 
 def _office(content: bytes) -> str:
@@ -55,6 +108,8 @@ def _office(content: bytes) -> str:
 
     try:
         return anydoc.to_markdown_bytes(content)
+    except anydoc.UnsupportedError:
+        raise RavenError(tr("it is damaged, or not the kind of file that its name says")) from None
     except anydoc.EncryptedError:
         raise RavenError(tr("it needs a password; save a copy without one")) from None
 

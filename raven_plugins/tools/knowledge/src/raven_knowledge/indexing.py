@@ -52,6 +52,7 @@ class Indexing:
             else:
                 documents = await in_thread(self._documents, url, parts, False)
                 await self._ledger.put(url, Entry(url, "", digest), documents)
+                await self._ledger.flush()
                 self._report.indexed = 1
         except RavenError as error:
             self._report.problems[url] = str(error)
@@ -72,6 +73,7 @@ class Indexing:
                     await self._index(path, Entry(self._source, listing.files[path]), worker)
                     if watcher:
                         watcher(next(done), len(due), path)
+                await self._ledger.flush()
 
         try:
             async with asyncio.TaskGroup() as group:
@@ -107,6 +109,7 @@ class Indexing:
             if is_text := suffix not in CONVERTED:
                 parts = reading.decoded(content, suffix)
             else:
+                await self._ledger.flush()  # what is done should not wait on a slow file
                 parts = await worker.convert(content, suffix)
             documents = await in_thread(self._documents, path, parts, is_text)
             if not documents and (path == self._source or not is_text):

@@ -55,10 +55,12 @@ class Library:
         """It also drops the passages of whatever is no longer a source."""
         async with self._alone():
             self.sources = read_sources(self._raven.home)
-            await self.ledger.load()
+            await self.ledger.tidy()
             kept = self.sources.keys() - (wanted if rebuild else ())
             entries = self.ledger.entries
-            await self.ledger.drop([path for path in entries if entries[path].source not in kept])
+            if strays := [path for path in entries if entries[path].source not in kept]:
+                await self.ledger.drop(strays)
+                await self.ledger.tidy()
             return [await self._refresh(each, watcher) for each in wanted if each in self.sources]
 
     async def catch_up(self, wanted: Collection[str]) -> bool:
