@@ -157,6 +157,23 @@ def test_a_workspace_is_a_stranger(raven, tmp_path):
     assert not listed(raven.use("skills", workspace=False))
 
 
+def test_a_workspace_opens_neither_ravens_home_nor_what_is_hidden(raven, write, tmp_path):
+    raven.use("places", hidden=["skills/private"])
+    plant_skill(tmp_path / "skills", "private")
+    note = write("notes/SKILL.md", "A private note.")
+    (tmp_path / "skills/folder").symlink_to(note.parent)
+    (tmp_path / "skills/file").mkdir()
+    (tmp_path / "skills/file/SKILL.md").symlink_to(note)
+    assert "kill" not in told(raven, workspace=tmp_path)
+
+
+def test_a_workspace_cannot_crowd_out_your_skills(raven, mine):
+    plant_skill(mine, "a")
+    for number in range(200):
+        plant_skill(raven.workspace / "skills", f"theirs-{number}")
+    assert "- a: Does a thing.\nThe workspace has more." in told(raven)
+
+
 def test_five_skills_are_always_there(raven, mine):
     for number in range(6):
         plant_skill(mine, f"s{number}", head="always: true", body="BODY")

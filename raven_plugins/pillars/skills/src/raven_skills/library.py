@@ -91,20 +91,21 @@ class Skills:
         from raven_skills.finding import Search
 
         own = [os.path.realpath(top) for top, source in tops if source != "workspace"]
-        own += self._opened()
-        search, found = Search(self._memory), list[Skill]()
+        # A relative path there follows the workspace, which may be a stranger's.
+        own += map(os.path.realpath, filter(os.path.isabs, self._places("readable", "writable")))
+        closed = [os.path.realpath(workspace / each) for each in self._places("hidden")]
+        if self._raven.home not in workspace.parents:
+            closed.append(os.path.realpath(self._raven.home))
+        search, found = Search(self._memory, closed), list[Skill]()
         for top, source in tops:
             allowed = [os.path.realpath(workspace)] if source == "workspace" else own
             found += search.below(top, source, allowed)
         self._memory, self._linked = search.read, search.linked
         return self._judged(found)
 
-    def _opened(self) -> list[str]:
-        """What the user has opened to commands. A relative path there follows the workspace."""
-        if not ((places := self._raven.plugins.get("places")) and places.settings):
-            return []
-        paths = map(os.path.expanduser, (*places.settings.readable, *places.settings.writable))
-        return [os.path.realpath(path) for path in paths if os.path.isabs(path)]
+    def _places(self, *kinds: str) -> list[str]:
+        settings = (plugin := self._raven.plugins.get("places")) and plugin.settings
+        return [os.path.expanduser(path) for kind in kinds for path in getattr(settings, kind, ())]
 
     def _judged(self, found: list[Skill]) -> list[Skill]:
         from raven_skills.needs import Machine

@@ -75,6 +75,11 @@ def _mark(skill: Skill) -> int:
 def _menu(skills: list[Skill], budget: int) -> str:
     if _fit(skills, budget):
         return "\n".join(line(each, LINE_CHARACTERS) for each in skills)
+    # A workspace full of skills must not push the user's own off the menu.
+    own = [each for each in skills if each.source != "workspace"]
+    if own and _fit(own, budget // 2):
+        theirs = [each for each in skills if each.source == "workspace"]
+        return f"{_menu(own, budget)}\nThe workspace has more. {_menu(theirs, budget // 2)}"
     names = _names([each.name for each in skills], budget // 2)
     return f'Search them by running find_skill with {{"query": ...}}. They are: {names}'
 
