@@ -31,7 +31,7 @@ class Settings(BaseModel):
 
     every_seconds: float = Field(60, ge=1, le=86_400)
     detach: bool = True
-    one_at_a_time: tuple[str, ...] = ("local", "ollama")
+    one_at_a_time: tuple[str, ...] = ("local", "ollama", "ollama_chat")
 
 
 @hookimpl

@@ -1,6 +1,7 @@
 """A job, the turn that one batch of it gets, and what came of it."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -31,6 +32,7 @@ class Batch(Turn):
     def __init__(self, raven: Raven, job: str, place: Place) -> None:
         super().__init__(raven, raven.request("", origin=Origin.UPKEEP))
         self.job, self.place = job, place
+        self.began = time.monotonic()
         self.model_calls = 0
         self.holds_model = False
         """It has a model that serves one request at a time."""

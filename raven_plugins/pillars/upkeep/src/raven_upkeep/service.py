@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import time
 from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import replace
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 IDLE_SECONDS = 20
 EXIT_SECONDS = 0.2
+BUSY_SECONDS = 0.5
 PAUSE_SECONDS = 2
 
 
@@ -94,9 +96,14 @@ class Upkeep:
             self._idle.cancel()
         now = self._raven.clock.now().timestamp()
         for batch in self._batches.running:
-            if batch.place == "background" and batch.model_calls:
+            if batch.place != "background":
+                continue
+            if batch.model_calls:
                 record = self._state.read(batch.job)
                 self._state.write(batch.job, replace(record, cuts=record.cuts + 1, cut_at=now))
+            elif time.monotonic() - batch.began > BUSY_SECONDS:
+                # Other slow work would be cut short in every run too.
+                self._leave_over(batch.job)
         if tasks := [task for task in (self._ticker, self._round) if task and task.cancel()]:
             await asyncio.wait(tasks, timeout=EXIT_SECONDS)
         if self._claim:
@@ -136,7 +143,6 @@ class Upkeep:
             self._left_over.add(job)
 
     def _can_hand_over(self) -> bool:
-        """The orders are written now, since by the exit other plugins have stopped."""
         from raven_upkeep.handover import orders_for
 
         if self._settings.detach and not self._orders:
