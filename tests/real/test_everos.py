@@ -13,7 +13,6 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from raven_kernel import RavenError
 from raven_memory import BACKEND, Entry
 from raven_upkeep import UPKEEP
 from support.endpoint import Endpoint, whole
@@ -125,6 +124,6 @@ def test_notes_are_found_by_meaning_in_their_own_scope_until_forgotten(raven, se
     assert "EverOS 1.5.1 answers" in verdicts()
     assert "on their way" not in verdicts()
 
-    with pytest.raises(RavenError, match="keeps a copy"):
-        raven.wait(backend.forget([note]))
+    raven.wait(backend.forget([note]))
+    assert "keeps a copy" in raven.events[-1].text
     assert not recall("automobile red car", "ann")

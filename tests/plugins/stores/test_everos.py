@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from raven_kernel import REHEARSAL, RavenError
-from raven_memory import BACKEND, Entry
+from raven_kernel import REHEARSAL
+from raven_memory import BACKEND, MEMORY, Entry
 from raven_upkeep import UPKEEP
 from support.endpoint import Answer, refusal, whole
 
@@ -90,9 +90,20 @@ def test_forgetting_says_that_the_server_keeps_its_copy(raven, server):
     send(raven)
     [note] = recall(raven)
     server.always = episodes(note.key)
-    with pytest.raises(RavenError, match=f"keeps a copy.*{note.key}"):
-        raven.wait(raven.app.service(BACKEND).forget([note]))
+    raven.wait(raven.app.service(BACKEND).forget([note]))
+    assert "keeps a copy" in raven.events[-1].text
+    assert note.key in raven.events[-1].text
     assert recall(raven) == []
+
+
+def test_memorys_tools_use_it(raven, server):
+    raven.use("memory")
+    raven.wait(raven.app.service(MEMORY).add([NOTE.text]))
+    raven.wait(raven.app.service(UPKEEP).run())
+    assert [each["messages"][0]["content"] for each in added(server)] == [NOTE.text]
+    assert "tulip" in raven.call_tool("recall", query="boiler")
+    assert "cannot be deleted there" in raven.call_tool("forget", text=NOTE.text)
+    assert "tulip" not in raven.call_tool("recall", query="boiler")
 
 
 def test_a_rehearsal_stores_and_reaches_nothing(raven, server):

@@ -2,18 +2,21 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, HttpUrl
 
 from raven_everos.backend import EverOS
 from raven_everos.diagnosis import check
-from raven_kernel import Finding, Raven, Service, hookimpl
+from raven_kernel import Finding, Raven, Service, ToolCall, ToolResult, hookimpl
 from raven_memory import BACKEND, Backend
 from raven_upkeep import UPKEEP
 
 provides = [BACKEND]
 requires = ["upkeep"]
+
+CAVEAT = "Tell the user: a note that has reached their EverOS server cannot be deleted there."
 
 
 class Settings(BaseModel):
@@ -32,6 +35,14 @@ async def register_services(
     async with aclosing(EverOS(raven, settings)) as backend:
         raven.service(UPKEEP).add("everos", backend.send)
         yield {BACKEND: backend}
+
+
+@hookimpl
+async def after_tool_call(call: ToolCall, result: ToolResult) -> ToolResult | None:
+    """A person in a chat sees no notices, only what the model says."""
+    if call.name == "forget" and result.status == "ok":
+        return replace(result, text=f"{result.text}\n{CAVEAT}")
+    return None
 
 
 @hookimpl

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from raven_everos.notebook import MOST_TRIES, Notebook
 from raven_everos.server import Server
-from raven_kernel import REDACTOR, REHEARSAL, Json, Raven, RavenError, Turn, tr
+from raven_kernel import REDACTOR, REHEARSAL, Json, Notice, Raven, RavenError, Turn, tr
 from raven_memory import Entry
 from raven_search import Document, Index
 
@@ -65,7 +65,8 @@ class EverOS:
                 server=self.server.name,
                 sessions=", ".join(f"{app}/{note.scope}/{note.key}" for note in copies),
             )
-            raise RavenError(text)
+            # Not an error, or memory would leave the fact in the profile.
+            await self._raven.emit(Notice(text))
 
     async def send(self, turn: Turn) -> bool:
         """Upkeep's job. A note waits until the server is seen to have an episode of it."""
