@@ -23,6 +23,7 @@ from raven_kernel import (
 from raven_kernel.testing import call, say
 from raven_memory import BACKEND, MEMORY, Entry, describe_user
 from raven_upkeep import UPKEEP
+from support.endpoint import says
 
 ANA = Actor("ana", "guest", "fake", "ana")
 BEN = Actor("ben", "guest", "fake", "ben")
@@ -449,3 +450,22 @@ def test_the_command(cli, monkeypatch, workspace):
     assert cli("memory", "edit").returncode == 0
     assert data("show") == {"profile": "- Rows daily", "notes": [], "count": 0, "waiting": 0}
     assert data("forget", "jazz", "--person", "ana")["removed"][0]["text"] == "Tom likes jazz"
+
+
+def test_a_one_shot_is_annotated_and_a_turn_with_recall_replays(cli, endpoint, write):
+    write("config.toml", "[plugins.memory]\n[plugins.upkeep]\ndetach = false\n")
+    endpoint.will(says("Noted"), says(notes("Keeps bees", section="Habits")), says("Honey"))
+    assert cli("run", "I keep bees").stdout.strip() == "Noted"
+    assert cli("upkeep").returncode == 0
+    trace = json.loads(cli("run", "A gift idea?", "--json").stdout)["trace"]
+    assert "Keeps bees" in endpoint.requests[-1].messages[-1]["content"]
+    assert cli("trajectory", "save", trace, "--out", "saved").returncode == 0
+    replayed = cli("trajectory", "replay", "saved")
+    assert replayed.returncode == 0, replayed.stdout + replayed.stderr
+
+
+def test_files_give_no_way_round_the_tools(raven, profile):
+    profile.write_text(LOCKER)
+    raven.use("files")
+    assert raven.call_tool("read_file", path=str(profile)).startswith("Denied")
+    assert raven.call_tool("write_file", path=str(profile), content="x").startswith("Denied")
