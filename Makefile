@@ -2,6 +2,9 @@ PYTHON ?= python3
 UV := $(shell command -v uv || echo .cache/uv/bin/uv)
 BIN := .venv/bin
 
+# Container images often set it, and each Raven that a test starts would then compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: setup demo test test-real lint docs phrases bench
 
 setup: $(UV)

@@ -15,8 +15,8 @@ from raven_kernel.testing.contracts import ChannelContract, StoreContract
 FAULTY = Path(__file__).parents[1] / "support/faulty_plugins.py"
 
 
-class Memory:
-    name, provides = "memory", (SESSIONS,)
+class InMemory:
+    name, provides = "in_memory", (SESSIONS,)
 
     @hookimpl
     def register_services(self):
@@ -24,7 +24,7 @@ class Memory:
 
 
 class TestMemoryStore(StoreContract):
-    plugin, lasting = Memory, False
+    plugin, lasting = InMemory, False
 
 
 class Faked:
