@@ -52,6 +52,11 @@ class Registry:
         self.owners.pop(name, None)
         self._whole = None
 
+    def wake(self, name: str) -> None:
+        """From the next step on, a dormant tool is loaded on demand."""
+        if (tool := self._tools.get(name)) and tool.load == "dormant":
+            self._tools[name], self._whole = replace(tool, load="on_demand"), None
+
     def toolset(self, rights: Rights) -> Toolset:
         budget = self._raven.settings.limits.tool_schema_bytes
         if rights.tools is not None:

@@ -32,7 +32,7 @@ from raven_kernel.progress import Progress
 from raven_kernel.threads import invoke
 from raven_kernel.turns import Turn
 
-Load = Literal["always", "auto", "on_demand"]
+Load = Literal["always", "auto", "on_demand", "dormant"]
 UNSAID = ("title", "additionalProperties")
 
 
@@ -42,7 +42,8 @@ class Tool:
 
     read_only  it changes nothing, so it runs beside others, and in plan mode
     ask        a person must approve each call
-    load       whether its schema is in every request; "auto" is yes, while a budget lasts
+    load       whether its schema is in every request; "auto" is yes, while a budget lasts;
+               a "dormant" one can be called, but is never mentioned until it is woken
     seconds    its time limit, in place of the setting
     check      refuses bad arguments with a `ToolError`, and returns them as the tool will read them
     """

@@ -26,7 +26,7 @@ class Toolset:
             if each.load == "auto" and (size := len(each.schema.encode())) <= budget:
                 budget -= size
                 declared.append(each)
-            elif each.load != "always":
+            elif each.load in ("auto", "on_demand"):
                 self.deferred.append(each)
         self.declared = (*declared, *(self._doors() if self.deferred else ()))
         self._by_name = {each.name: each for each in (*self.tools, *self.declared)}

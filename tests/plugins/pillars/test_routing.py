@@ -426,7 +426,8 @@ def test_rules_import_nothing_heavy(world):
     world.set(rules('use = "small", words = "hello"'))
     code = (
         "import sys, raven_kernel as k; k.with_raven(lambda raven: raven.run('Hello'));"
-        "print({'genai_prices', 'raven_search', 'regex', 'numpy'} & set(sys.modules))"
+        "print({'genai_prices', 'raven_routing.examples', 'Stemmer', 'regex', 'numpy'}"
+        " & set(sys.modules))"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.stdout, world.asked) == ("set()\n", ["small"])

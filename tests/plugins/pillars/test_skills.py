@@ -48,6 +48,15 @@ def test_with_no_skills_nothing_is_said_imported_or_stored(raven, home):
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+def test_with_no_skill_to_read_the_request_is_as_without_the_plugin(cli, endpoint, mine):
+    def request(*options):
+        body = json.loads(cli("run", "--dry-run", *options, "Hello").stdout)
+        return body["tools"], body["messages"][0]
+
+    plant_skill(mine, "a", head="os: windows")
+    assert request() == request("--without", "skills")
+
+
 def test_f49_odd_files_load_and_a_broken_one_is_listed(raven, write):
     write("skills/a/SKILL.md", "\ufeff---\nname: a\ndescription: Has a mark\n---\nA")
     write("skills/b/SKILL.md", "---\nname: b\ndescription: Use when: deploying\n---\nB")
@@ -70,7 +79,8 @@ def test_f50_skills_added_in_a_conversation_are_offered_next(raven, mine, tmp_pa
     assert "added" not in told(raven)
     first, second, _ = raven.model.requests
     assert (first.system, first.messages) == (second.system, second.messages[:1])
-    assert [each.schema for each in first.tools] == [each.schema for each in second.tools]
+    before, after = ([each.schema for each in request.tools] for request in (first, second))
+    assert "read_skill" in "".join(after) and (before == after) == bool(others)
 
     raven.restart()
     menu, known = told(raven, session="new"), states(raven)
@@ -213,7 +223,7 @@ def test_a_turn_that_may_not_read_skills_gets_no_menu(raven, mine):
 
 def test_a_recording_replays_without_the_skills(cli, endpoint, mine, tmp_path):
     plant_skill(mine, "a")
-    endpoint.will(uses("read_skill", name="a"), says("Done."))
+    endpoint.will(uses("read_skill", name="a"), uses("absent"), says("Done."))
     trace = json.loads(cli("run", "--json", "Go").stdout)["trace"]
     assert "Do it well." in endpoint.requests[1].messages[-1]["content"]
     cli("trajectory", "save", trace, "--out", tmp_path / "saved")

@@ -50,6 +50,7 @@ def tools(name: str | None, options: dict[str, Any], as_json: bool) -> None:
 
 async def _describe(raven: Raven) -> dict[str, Json]:
     toolset = raven.tools.toolset(Rights())
+    unsent = [tool for tool in toolset.tools if tool not in toolset.declared]
     return {
         tool.name: {
             "name": tool.name,
@@ -61,7 +62,7 @@ async def _describe(raven: Raven) -> dict[str, Json]:
             "description": tool.description,
             "parameters": tool.parameters,
         }
-        for on_demand, group in ((False, toolset.declared), (True, toolset.deferred))
+        for on_demand, group in ((False, toolset.declared), (True, unsent))
         for tool in group
     }
 

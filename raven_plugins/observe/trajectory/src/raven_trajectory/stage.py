@@ -22,6 +22,7 @@ from raven_kernel import (
     Process,
     Provider,
     Raven,
+    Rights,
     Service,
     Tool,
     ToolError,
@@ -101,6 +102,15 @@ def lend_missing_tools(raven: Raven, trace: Trace) -> None:
             schema = told.parameters | {"type": "object"}
             raven.tools.add(Tool(told.name, about, schema, _never, told.read_only, told.ask, load))
     if any(payloads.tool(ref).name in DOORS for ref in declared):
+        _open_doors(raven)
+
+
+def _open_doors(raven: Raven) -> None:
+    """A stand-in is the last resort, since an error that lists the tools would name it."""
+    if not (toolset := raven.tools.toolset(Rights())).deferred:
+        for each in toolset.tools:
+            raven.tools.wake(each.name)
+    if not raven.tools.toolset(Rights()).deferred:
         raven.tools.add(Tool("unrecorded", "Unused.", {"type": "object"}, _never, load="on_demand"))
 
 

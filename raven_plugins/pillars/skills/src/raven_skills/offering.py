@@ -9,6 +9,7 @@ from raven_kernel import ModelRequest, Note, Origin, Turn, english, estimate_tok
 from raven_skills.library import SKILLS
 from raven_skills.skill import Skill
 from raven_skills.telling import hand_over, inert, line, named
+from raven_skills.tools import TOOLS
 
 MENU = "Skills hold instructions for kinds of task."
 HOW = 'If one fits, first use tool_call to run read_skill with {"name": ...}, and follow it.'
@@ -25,6 +26,8 @@ async def offer(found: list[Skill], text: str, turn: Turn, budget: int) -> str |
     if tools is None or "read_skill" in tools:
         offered = [each for each in found if each.is_offered]
         parts += await _news(offered, turn, budget)
+        for each in TOOLS if "skills" in turn.session.notes else ():
+            turn.raven.tools.wake(each.name)
         if not _fit([each for each in offered if not each.always], budget):
             parts.append(await _relevant(found, text, turn, "\n".join(parts)))
     return "\n".join(filter(None, parts)) or None

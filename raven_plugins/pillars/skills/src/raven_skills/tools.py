@@ -1,4 +1,7 @@
-"""`find_skill` and `read_skill`. Both are loaded on demand, so adding a skill changes no prefix."""
+"""`find_skill` and `read_skill`. The model hears of neither until it has a skill to read.
+
+Then they are loaded on demand, so that adding another skill changes no prefix.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -46,7 +49,7 @@ def _deferred(function: Callable[..., object], **types: str) -> Tool:
         parameters,
         lambda arguments, turn: built().run(arguments, turn),
         read_only=True,
-        load="on_demand",
+        load="dormant",
         check=lambda arguments: built().check(arguments),
     )
 
