@@ -325,6 +325,17 @@ async def test_many_tools_hardly_grow_the_prompt_and_are_reached_on_demand(make_
     assert judged == [event.call.name for event in events if event.type == "tool_started"] == inner
 
 
+async def test_a_dormant_tool_runs_but_is_announced_only_once_woken(make_raven):
+    model = ScriptedModel(say("one"), say("two"))
+    async with make_raven(model, toolbox(numbered(1, load="dormant")), only=[]) as raven:
+        assert await raven.call_tool("tool_001", city="Oslo") == "1 in Oslo"
+        await raven.run("x")
+        raven.tools.wake("tool_001")
+        await raven.run("x")
+    asleep, awake = (request.tools for request in model.requests)
+    assert not asleep and awake[0].description.endswith("They are: tool_001")
+
+
 async def test_the_indirect_way_grants_no_more_rights(make_raven):
     hidden = toolbox(numbered(1, load="on_demand"))
     async with make_raven(None, hidden, settings={"mode": "plan"}) as raven:

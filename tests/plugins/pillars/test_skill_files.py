@@ -51,6 +51,9 @@ def test_a_description_is_read_whole(read, written, start, newline):
         """metadata: '{"raven": {"always": true, "requires": {"bins": ["jq"]}}}'""",
         """metadata:\n  raven: '{"always": "true", "requires": {"bins": ["jq"]}}'""",
         "always: true\nrequires:\n  bins: [jq]",
+        'metadata: {"moltbot": {"always": true, "requires": {"bins": ["jq"]}}}',
+        "metadata:\n  by: @me\n  tip: A: b\n  clawdis:\n    always: on\n    requires: {bins: jq}",
+        "\n# A comment\n\nalways: true\n\n# Another\nrequires: {bins: jq}\n\n# The last",
     ],
 )
 def test_options_are_found_in_each_dialect(read, head):
@@ -67,6 +70,11 @@ def test_options_are_found_in_each_dialect(read, head):
         ("---\nname: 整理\ndescription: Tidy up.\n---\n", "整理"),
         ("---\n  name: 007\n  description: Tidy up.\n---\n", "007"),
         ('---\n{"name": "a", "description": "Tidy up."}\n---\n', "a"),
+        ("---\nName: a\nDescription: Tidy up.\n---\nBody", "a"),
+        ("---\nname: a\ndescription: Tidy up.\nName: b\n---\nBody", "a"),
+        ("---\n'name': a\n\"description\": Tidy up.\n---\nBody", "a"),
+        ("---\nname\uff1aa\ndescription\uff1aTidy up.\n---\nBody", "a"),
+        ("<!-- Licence:\nMIT -->\n\n---\nname: a\ndescription: Tidy up.\n---\nBody", "a"),
         ("# Title\n\nTidy up.\n\nThen more.", "folder"),
     ],
 )
@@ -78,6 +86,9 @@ def test_what_is_missing_is_made_up_for(read, text, name):
     ("text", "why"),
     [
         ("---\nname: a\n", "never closed"),
+        ("---\ndescription: A.\n\n# Title\n\nStep one.\n\n---\nStep two.", "never closed"),
+        ("---\nmetadata:\n  raven:\n    os: [linux\n---\nA", "raven is not YAML"),
+        ("Text".encode("utf-16-le").decode(), "not UTF-8"),
         ("", "no description"),
         (f"---\nmetadata:\n  {BOMB}---\nA", "aliases"),
         (f"---\nmetadata: {'[' * 30}\n---\nA", "too deep"),
@@ -85,7 +96,7 @@ def test_what_is_missing_is_made_up_for(read, text, name):
         ("---\nmetadata: !!python/name:os.getcwd\n---\nA", "not YAML"),
         ("A" * 500_001, "over 500,000 bytes"),
     ],
-    ids=lambda value: value[:16],
+    ids=lambda value: ascii(value[:16]),
 )
 def test_a_bad_file_says_why(read, text, why):
     assert read(text).state == "invalid" and why in read(text).problem

@@ -104,7 +104,8 @@ def test_all_or_nothing(source, home, held):
     (home / "skills/b").mkdir(parents=True)
     assert "exists already" in skills("install", source, "--yes") and held() == ["b"]
     (source / "skills/kind/b/SKILL.md").write_text("---\n")
-    assert "never closed" in skills("install", source, "--yes") and held() == ["b"]
+    said = skills("install", source, "--yes")
+    assert "never closed" in said and "--skill" in said and held() == ["b"]
 
 
 @pytest.mark.parametrize(
@@ -134,6 +135,22 @@ def test_a_zip(zipped, home):
     assert (home / "skills/a/b.md").read_text() == TEXT
     file.write_text("Not a zip.")
     assert "cannot be unpacked" in skills("install", file)
+
+
+def test_names_in_a_zip_that_states_no_encoding(zipped, home):
+    plain = (file := zipped({"SKILL.md": TEXT, "NAME-.md": ""})).read_bytes()
+    file.write_bytes(plain.replace(b"NAME-", "cafés".encode("latin-1")))
+    assert "Unzip it" in skills("install", file, "--yes")
+    file.write_bytes(plain.replace(b"NAME-", "café".encode()))
+    skills("install", file, "--yes")
+    assert (home / "skills/a/café.md").exists()
+
+
+def test_the_address_of_a_skill_file(held):
+    with Site("127.0.0.1") as site:
+        site.text("/tidy/skill.md", "Tidies up.")
+        skills("install", f"http://127.0.0.1:{site.server_port}/tidy/skill.md?v=1", "--yes")
+    assert held() == ["tidy"] and "Tidies up." in skills("list")
 
 
 def test_git_runs_nothing_of_the_source(source, tmp_path, home, held, monkeypatch):

@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 import zlib
+from lzma import LZMAError
 from pathlib import Path, PureWindowsPath
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
@@ -12,6 +13,7 @@ from raven_kernel import ConfigError, tr
 MAX_BYTES = 256 * 2**20
 MAX_ENTRIES = 20_000
 MAX_LINK_BYTES = 4096
+DAMAGE = (BadZipFile, zlib.error, LZMAError, OSError, EOFError, RuntimeError, ValueError)
 
 
 def too_large() -> ConfigError:
@@ -21,7 +23,8 @@ def too_large() -> ConfigError:
 def unpack(file: Path, folder: Path) -> None:
     """Links are made last, so nothing is written through one. The copy judges where they lead."""
     try:
-        with ZipFile(file) as archive:
+        # macOS writes UTF-8 names without saying so, and zipfile would garble them.
+        with ZipFile(file, metadata_encoding="utf-8") as archive:
             entries = archive.infolist()
             # zipfile never gives more of an entry than its stated size.
             if len(entries) > MAX_ENTRIES or sum(each.file_size for each in entries) > MAX_BYTES:
@@ -29,7 +32,10 @@ def unpack(file: Path, folder: Path) -> None:
             folder.mkdir(parents=True)
             for entry in sorted(entries, key=_is_link):
                 _extract(archive, entry, folder.resolve())
-    except (BadZipFile, zlib.error, OSError, EOFError, RuntimeError, ValueError) as error:
+    except UnicodeDecodeError:
+        text = tr("The zip has names that are not UTF-8. Unzip it, and install the folder.")
+        raise ConfigError(text) from None
+    except DAMAGE as error:
         raise ConfigError(tr("The zip cannot be unpacked: {why}", why=error)) from None
 
 

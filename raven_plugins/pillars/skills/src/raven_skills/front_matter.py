@@ -10,6 +10,7 @@ from textwrap import dedent
 from typing import Any
 
 from raven_kernel import ConfigError, tr
+from raven_skills.skill import VENDORS
 
 MAX_CHARACTERS = 65_536
 MAX_DEPTH = 20
@@ -18,16 +19,27 @@ OTHERS = (
     *("metadata", "always", "requires", "os", "platforms"),
     *("disable-model-invocation", "user-invocable"),
 )
-OPENING = re.compile(r"\s*---[ \t]*(\n|\Z)")
+OPENING = re.compile(r"\s*+(?><!--[\s\S]*?-->\s*)*+---[ \t]*(\n|\Z)")
 CLOSING = re.compile(r"^(---|\.\.\.)[ \t]*$", re.MULTILINE)
-KEY = re.compile(r"^(\w[\w-]*)[ \t]*:(?!//)", re.MULTILINE)
+# A Chinese keyboard types a wide colon. Other quoted keys may be those of unindented JSON.
+KEY = re.compile(
+    r"""^(\w[\w-]*+|["'](?:name|description)["'])[ \t]*+(?::(?!//)|(?<=[a-z])\uff1a)""",
+    re.MULTILINE,
+)
+# A heading with prose below it: the line that seems to close the head is a rule in the body.
+BODY = re.compile(r"\n\n#++ .*+\n++(?![\s#-]|\Z|\S+?[ \t]*:)")
+
+
+class NotYaml(ConfigError):
+    """As opposed to YAML that is refused."""
 
 
 def split(text: str) -> tuple[dict[str, Any], str]:
     """The fields and the body."""
     if not (opening := OPENING.match(text)):
         return {}, text.strip()
-    if not (closing := CLOSING.search(text, opening.end())):
+    closing = CLOSING.search(text, opening.end())
+    if not closing or BODY.search(text, opening.end(), closing.start()):
         raise ConfigError(tr("Its front matter is never closed. End it with a line of ---."))
     head = text[opening.end() : closing.start()]
     if len(head) > MAX_CHARACTERS:
@@ -39,11 +51,30 @@ def _fields(head: str) -> dict[str, Any]:
     if head.lstrip().startswith(("{", '"')):
         whole = _value("front matter", f"\n{head}")
         return whole if isinstance(whole, dict) else {}
-    _, *parts = KEY.split(re.sub(r"(?m)^#.*$", "", head))
+    # Where a key is there in two spellings, the proper one wins.
+    entries = sorted(_entries(head), key=lambda entry: entry[0].islower())
+    fields = {key.lower().replace("_", "-"): written for key, written in entries}
+    return {key: _field(key, written) for key, written in fields.items() if key in TEXTS + OTHERS}
+
+
+def _entries(block: str) -> list[tuple[str, str]]:
+    _, *parts = KEY.split(re.sub(r"(?m)^#.*$", "", block))
+    return [(key.strip("'\""), text) for key, text in zip(parts[::2], parts[1::2], strict=True)]
+
+
+def _field(key: str, written: str) -> Any:
+    if key in TEXTS:
+        return _text(key, written)
+    try:
+        return _value(key, written)
+    except NotYaml:
+        block = dedent(written.expandtabs(2)).lstrip("\n")
+        if not (key == "metadata" and KEY.match(block)):
+            raise
+    # A slip in what Raven does not use, such as `author: @me`, must not cost the skill.
     return {
-        key: _text(key, written) if key in TEXTS else _value(key, written)
-        for key, written in zip(parts[::2], parts[1::2], strict=True)
-        if key in TEXTS + OTHERS
+        name: (_value if name in VENDORS + OTHERS else _text)(name, text)
+        for name, text in _entries(block)
     }
 
 
@@ -77,4 +108,4 @@ def _value(key: str, written: str) -> Any:
         return yaml.load(document, loader)["field"]
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
         why = getattr(error, "problem", None) or error
-        raise ConfigError(tr("Its {key} is not YAML or JSON: {why}.", key=key, why=why)) from None
+        raise NotYaml(tr("Its {key} is not YAML or JSON: {why}.", key=key, why=why)) from None

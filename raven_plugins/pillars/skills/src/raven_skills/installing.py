@@ -33,6 +33,8 @@ def choose(top: Path, names: Collection[str]) -> list[Skill]:
     for skill in chosen:
         if skill.problem:
             text = tr("Nothing was installed. {name}: {why}", name=skill.name, why=skill.problem)
+            if len(chosen) > 1:
+                text = tr("{why} To take others, name each with --skill.", why=text)
             raise ConfigError(text)
     return chosen
 

@@ -15,7 +15,7 @@ SPELLINGS = (FILE, "skill.md", "Skill.md", "SKILL.MD")
 MAX_BYTES = 500_000
 MAX_NAME = 64
 MAX_DESCRIPTION = 4096
-VENDORS = ("raven", "nanobot", "openclaw", "clawdbot")
+VENDORS = ("raven", "nanobot", "openclaw", "moltbot", "clawdbot", "clawdis")
 
 State = Literal["ready", "invalid", "unavailable", "blocked", "shadowed"]
 
@@ -105,8 +105,10 @@ def _read(path: Path) -> str:
             raise ConfigError(tr("Its SKILL.md is not a plain file."))
         if status.st_size > MAX_BYTES:
             raise ConfigError(tr("Its SKILL.md is over {most:,} bytes. Split it.", most=MAX_BYTES))
-        return path.read_text("utf-8-sig")
-    except UnicodeDecodeError:
+        if "\0" in (text := path.read_text("utf-8-sig")):
+            raise UnicodeError  # UTF-16 with no mark decodes, as nonsense
+        return text
+    except UnicodeError:
         raise ConfigError(tr("Its SKILL.md is not UTF-8 text. Save it as UTF-8.")) from None
     except OSError as error:
         raise ConfigError(tr("It cannot be read: {why}.", why=error.strerror)) from None

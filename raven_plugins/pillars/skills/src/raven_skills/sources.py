@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from raven_kernel import ConfigError, tr
 from raven_skills import archives, repositories
 from raven_skills.library import Settings
-from raven_skills.skill import SPELLINGS
+from raven_skills.skill import FILE, SPELLINGS
 
 REMOTE = re.compile(r"(https?|ssh|git|file)://|\w[\w.-]*@\w[\w.-]*:")
 ZIPS = (".zip", ".skill")
@@ -19,11 +19,18 @@ def fetch(source: str, subfolder: str, ref: str | None, settings: Settings, scra
     stem = source.partition("?")[0].rstrip("/")
     if os.path.isfile(local) and local.name in SPELLINGS:
         local = local.parent
-    is_git = bool(REMOTE.match(source)) and not (source[0] == "h" and stem.endswith(ZIPS))
+    is_web, page = source.startswith(("http://", "https://")), repositories.PAGE.fullmatch(stem)
+    is_file = is_web and not page and Path(stem).name in SPELLINGS
+    is_zip = is_web and stem.lower().endswith(ZIPS)
+    is_git = bool(REMOTE.match(source)) and not (is_file or is_zip)
     if ref and not is_git:
         raise ConfigError(tr("--ref is for a git URL."))
+    if is_file:
+        (top := _top(Path(stem).parent, scratch)).mkdir(parents=True)
+        _download(source, top / FILE, settings)
+        return _inside(top, subfolder)
     if is_git:
-        if page := repositories.PAGE.fullmatch(stem):
+        if page:
             stem = source = page[1]
             ref, subfolder = ref or unquote(page[2]), subfolder or unquote(page[3])
         file = repositories.archive(source, ref or "HEAD", subfolder or ".", scratch)
@@ -33,10 +40,13 @@ def fetch(source: str, subfolder: str, ref: str | None, settings: Settings, scra
         file = local
     else:
         _download(source, file, settings)
-    # A skill at the top with no name of its own is named after the source.
-    top = scratch / "files" / (re.sub(r"\W+", "-", Path(stem).stem)[-64:].strip("-") or "skill")
-    archives.unpack(file, top)
+    archives.unpack(file, top := _top(Path(stem), scratch))
     return _inside(top, subfolder)
+
+
+def _top(source: Path, scratch: Path) -> Path:
+    """A skill at the top with no name of its own is named after the source."""
+    return scratch / "files" / (re.sub(r"\W+", "-", source.stem)[-64:].strip("-") or "skill")
 
 
 def _download(source: str, file: Path, settings: Settings) -> None:
