@@ -104,6 +104,7 @@ def test_memorys_tools_use_it(raven, server):
     assert "tulip" in raven.call_tool("recall", query="boiler")
     assert "cannot be deleted there" in raven.call_tool("forget", text=NOTE.text)
     assert "tulip" not in raven.call_tool("recall", query="boiler")
+    assert not any(b"tulip" in each.read_bytes() for each in raven.home.glob("[cu]*/**/*.sqlite*"))
 
 
 def test_a_rehearsal_stores_and_reaches_nothing(raven, server):

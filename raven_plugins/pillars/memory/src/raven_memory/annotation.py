@@ -57,6 +57,7 @@ class Answer(BaseModel):
 class Annotator:
     def __init__(self, memory: Memory, settings: Settings) -> None:
         self._memory, self._backlog, self._settings = memory, memory.backlog, settings
+        self._is_model_working = False
 
     async def __call__(self, turn: Turn) -> bool:
         if not (due := self._due(turn.raven.clock.now())):
@@ -73,7 +74,9 @@ class Annotator:
         heard, idle = self._memory.last_heard, timedelta(minutes=self._settings.idle_minutes)
         for conversation in [each for each, when in heard.items() if now - when >= idle]:
             del heard[conversation]
-        waiting = [each for each in self._backlog.tickets() if each.tries < MAX_TRIES]
+        # What one model has failed at gets more tries once a model is seen to work.
+        most = MAX_TRIES * (2 if self._is_model_working else 1)
+        waiting = [each for each in self._backlog.tickets() if each.tries < most]
         lengths = Counter(each.conversation for each in waiting)
         going_on = {each for each in heard if lengths[each] < BATCH_MESSAGES}
         due = (each for each in waiting if each.conversation not in going_on)
@@ -83,7 +86,7 @@ class Annotator:
         """Half as large after each failure. Pasted text never shares a call with typed text."""
         batch: dict[Ticket, Said] = {}
         room = BATCH_CHARACTERS
-        for ticket in due[: BATCH_MESSAGES >> due[0].tries]:
+        for ticket in due[: BATCH_MESSAGES >> due[0].tries % MAX_TRIES]:
             if (said := self._backlog.read(ticket)) is None:
                 self._backlog.drop(ticket)
             elif all(each.is_pasted == said.is_pasted for each in batch.values()):
@@ -100,10 +103,12 @@ class Annotator:
         try:
             answer = await ask(turn, self._settings.model, INSTRUCTIONS, question, Answer)
         except Unusable:
+            self._is_model_working = False
             async with self._memory.writing(scope):
                 for ticket in batch:
                     self._backlog.count_failure(ticket)
             raise
+        self._is_model_working = True
         lessons = [self._lesson(each, messages, facts) for each in answer.notes]
         async with self._memory.writing(scope):
             # If something was forgotten or deleted meanwhile, the rest is read again.

@@ -45,7 +45,8 @@ class Episodes:
                 return 0
 
             def write() -> tuple[list[Document], str]:
-                lines = "".join(markdown.item(f"[{_label(each)}] {each.text}") for each in new)
+                labelled = (markdown.escaped(f"[{_label(each)}] {each.text}") for each in new)
+                lines = "".join(map(markdown.item, labelled))
                 is_current = markdown.stamp(path) == stamp
                 markdown.append(path, lines)
                 return _documents(lines, scope), markdown.stamp(path) if is_current else "stale"
@@ -107,10 +108,9 @@ def _parse(content: str) -> Iterator[tuple[markdown.Block, str, str]]:
     """Each note's place, label and text."""
     dated = re.compile(markdown.DATED)
     for block in markdown.blocks(content):
-        if found := dated.match(block.text):
-            label, text = found[0][1:-1], block.text[found.end() :].lstrip()
-        else:
-            label, text = "", markdown.without_comments(block.text)
+        label, text = "", markdown.unescaped(markdown.without_comments(block.text)).lstrip()
+        if found := dated.match(text):
+            label, text = found[0][1:-1], text[found.end() :].lstrip()
         if text.strip() and not block.level:
             yield block, label, text
 

@@ -1,5 +1,6 @@
 """A Markdown file that people edit too. A change leaves every other byte as it was."""
 
+import codecs
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -15,8 +16,10 @@ BOM = "\ufeff"
 DATED = r"\[(?:\d{4}-\d\d-\d\d|undated)[^\]\n]*\]"
 
 _BULLET = r"(?:[-*+]|\d{1,3}[.)])[ \t]"
+# One that was never closed must not reach to the end of the next, over the facts between them.
+_COMMENT = r"<!--(?s:(?!<!--|-->).)*+-->"
 _BLOCK = rf"""(?mx)^[ \t]*+(?:
-      <!--(?s:.*?)-->[ \t\r]*$
+      {_COMMENT}[ \t\r]*$
     | (?:[-*_=][ \t]*){{3,}}\r?$
     | (?P<level>\#{{1,6}})[ \t]+(?P<heading>.*)
     | (?:{_BULLET}|(?={DATED}))(?P<item>.*(?:\n(?:[ \t\r]*\n)*+[ \t]+\S.*)*)
@@ -44,7 +47,7 @@ def blocks(content: str) -> Iterator[Block]:
         else:
             text = found["prose"] or found["heading"] or ""
         if text.strip():
-            text = well_formed(text.replace("\r", "").lstrip())
+            text = text.replace("\r", "").lstrip()
             yield Block(text, found.start() + skip, found.end() + skip, len(found["level"] or ""))
 
 
@@ -59,7 +62,16 @@ def tidy(text: str) -> str:
 
 
 def without_comments(text: str) -> str:
-    return re.sub(r"(?s)[ \t]?<!--.*?-->", "", text)
+    return re.sub(rf"[ \t]?{_COMMENT}", "", text)
+
+
+def escaped(text: str) -> str:
+    """So that no part of it passes for a comment."""
+    return re.sub(r"<(\\*!--)", r"<\\\1", text)
+
+
+def unescaped(text: str) -> str:
+    return re.sub(r"<\\(\\*!--)", r"<\1", text)
 
 
 def in_style_of(content: str, addition: str) -> str:
@@ -80,7 +92,12 @@ def read(path: Path, size: int = -1) -> str:
             return ""
     if raw.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise RavenError(tr("{path} is in UTF-16. Save it as UTF-8.", path=path))
-    content = raw.decode(errors="surrogateescape")
+    try:
+        content = codecs.getincrementaldecoder("utf-8")().decode(raw, final=size < 0)
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        text = tr("Line {line} of {path} is not UTF-8. Save it as UTF-8.", line=line, path=path)
+        raise RavenError(text) from None
     found = re.match(rf"{BOM}?<!-- raven memory, format (\d{{1,9}})", content)
     if found and int(found[1]) > FORMAT:
         raise RavenError(tr("{path} is from a newer Raven. Upgrade to use it.", path=path))
@@ -92,7 +109,7 @@ def change(path: Path, edit: Callable[[str], str]) -> None:
     while (new := edit(old := read(path))) != old:
         if read(path) == old:
             with _explained(path):
-                write_private(path.resolve(), new.encode(errors="surrogateescape"))
+                write_private(path.resolve(), new.encode())
             return
 
 

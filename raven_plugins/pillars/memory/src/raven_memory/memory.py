@@ -19,7 +19,7 @@ from raven_kernel import (
     shorten,
     write_private,
 )
-from raven_memory import markdown, profile
+from raven_memory import authorship, markdown, profile
 from raven_memory.backend import BACKEND, Backend, Entry
 from raven_memory.backlog import Backlog, Said, Ticket, sentences
 from raven_memory.episodes import Episodes, key_of
@@ -29,7 +29,6 @@ from raven_search import EMBEDDER, rank, terms
 
 PROFILE = "profile"
 """The `source` of a hit that is a fact of the profile."""
-MAX_TYPED = 2000
 MAX_QUEUED = 4000
 THE_OWNER = Actor()
 
@@ -140,12 +139,12 @@ class Memory:
     ) -> None:
         if not text.strip():
             return
-        scope, kept = scope_of(actor), shorten(self.clean(text), MAX_QUEUED)
+        scope, date = scope_of(actor), when.isoformat() if when else None
         keys = [key_of(self.clean(each), scope) for each in noted]
-        said = Said(
-            kept, actor.person, when.isoformat() if when else None, len(text) > MAX_TYPED, keys
-        )
-        self.backlog.put(said, scope, session)
+        typed, pasted = authorship.parts(text, actor)
+        for part, is_pasted in ((typed, False), (pasted, True)):
+            if kept := shorten(self.clean(part), MAX_QUEUED):
+                self.backlog.put(Said(kept, actor.person, date, is_pasted, keys), scope, session)
         if when:
             self.last_heard[digest(session)] = when
 
@@ -183,17 +182,23 @@ class Memory:
         if self.is_rehearsing:
             return Forgetting()
         async with self.writing(scope):
-            notes = await self.notes(text, scope, 50, strict=True)
-            if self.backend is self.episodes and not terms(text):
-                notes = await in_thread(self.episodes.all, scope)  # No search finds such a note.
+            if terms(text):
+                filed = await self.episodes.recall(text, [scope], 50, True)
+            else:
+                filed = await in_thread(self.episodes.all, scope)  # No search finds such a note.
+            # The file may still hold notes from before another backend was turned on.
+            is_ours = self.backend is self.episodes
+            provided = [] if is_ours else await self.notes(text, scope, 50, strict=True)
+            notes = [*provided, *filed]
             facts = [Entry(each.text, source=PROFILE, scope=scope) for each in self.facts(scope)]
             meant = _meant(text, [*notes, *facts])
             removed = [each for each in (*notes, *facts) if plain(each.text) == meant]
             texts = [each.text for each in removed]
             if removed:
                 self._bury(texts, scope)
-                if gone := [each for each in notes if each in removed]:
-                    await self.backend.forget(gone)
+                for backend, held in ((self.episodes, filed), (self.backend, provided)):
+                    if gone := [each for each in held if each in removed]:
+                        await backend.forget(gone)
                 path = self.layout.profile(scope)
                 markdown.change(path, lambda content: profile.without_facts(content, texts))
             similar = await self.search(texts[0] if texts else text, actor, 10, strict=True)

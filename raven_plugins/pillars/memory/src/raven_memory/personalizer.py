@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from raven_kernel import Decision, Note, RavenError, Remark, Turn, explain, shorten
 from raven_memory import profile
 from raven_memory.asking import ask
+from raven_memory.authorship import own_words
 from raven_memory.memory import MEMORY
 from raven_memory.scopes import scope_of
 from raven_memory.settings import Settings
@@ -36,11 +37,12 @@ async def personalize(text: str, turn: Turn, settings: Settings) -> Decision | N
     pending = note.data if note and note.data.get("asked") == asked else {}
     # Only the person's own words, since the answer goes into the profile.
     said = [each.text for each in turn.session.messages if each.role == "user" and each.text]
+    earlier = (own_words(each, actor) for each in said[-EARLIER_MESSAGES:])
     about = {
         "profile": profile.render(profile.within(memory.facts(asked[0]), text, PROFILE_TOKENS)),
-        "earlier": [shorten(each, MAX_MESSAGE) for each in said[-EARLIER_MESSAGES:]],
+        "earlier": [shorten(each, MAX_MESSAGE) for each in earlier if each],
         "pending": pending.get("question"),
-        "message": shorten(text, MAX_MESSAGE),
+        "message": shorten(own_words(text, actor), MAX_MESSAGE),
     }
     question = json.dumps({key: each for key, each in about.items() if each}, ensure_ascii=False)
     try:

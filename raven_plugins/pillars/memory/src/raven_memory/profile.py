@@ -11,6 +11,7 @@ from raven_search import rank
 
 SECTIONS = ("Identity", "Preferences", "Projects", "Habits", "Notes")
 ALWAYS_RELEVANT = ("identity", "preferences")
+ON_DEMAND = ("projects", "habits", "notes")
 
 
 @dataclass(frozen=True)
@@ -86,10 +87,13 @@ def matching(known: list[Fact], query: str, limit: int, *, strict: bool) -> list
 
 
 def within(known: list[Fact], query: str, tokens: int) -> list[Fact]:
-    """All of them if they fit. Or else those that match, and then who the person is."""
+    """All of them if they fit. Or else those that match, who the person is, and what they filed
+    under their own headings or none.
+    """
     if sum(map(_cost, known)) <= tokens:
         return known
-    standing = (each for each in known if each.section.casefold() in ALWAYS_RELEVANT)
+    standing = sorted(known, key=lambda each: each.section.casefold() not in ALWAYS_RELEVANT)
+    standing = [each for each in standing if each.section.casefold() not in ON_DEMAND]
     chosen = []
     for fact in dict.fromkeys([*matching(known, query, 20, strict=True), *standing]):
         if _cost(fact) <= tokens:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from raven_kernel import Origin, Turn, estimate_tokens, shorten
 from raven_memory import profile
+from raven_memory.authorship import own_words
 from raven_memory.backend import Entry
 from raven_memory.memory import Memory
 from raven_memory.scopes import scope_of
@@ -44,14 +45,16 @@ def is_tainted(turn: Turn) -> bool:
     return any(each.untrusted or MARK in each.context for each in turn.session.messages)
 
 
-def comes_from_a_tool(text: str, turn: Turn) -> bool:
-    """Whether it is not in the person's words, and a file or a command could have supplied it."""
-    messages = turn.session.messages
+def comes_from_elsewhere(text: str, turn: Turn) -> bool:
+    """Whether it is not in the person's words, and a tool or a paste could have supplied it."""
+    messages, actor = turn.session.messages, turn.request.actor
     others = {call.id for each in messages for call in each.calls if call.name not in HARMLESS}
-    if not any(each.call_id in others for each in messages):
+    sent = [each for each in messages if each.role == "user"]
+    own = [own_words(each.text, actor) for each in sent]
+    is_all_typed = own == [each.text.strip() for each in sent] and not any(e.images for e in sent)
+    if is_all_typed and not any(each.call_id in others for each in messages):
         return False
-    recent = (each.text for each in messages[-RECENT_MESSAGES:] if each.role == "user")
-    said = {"said": shorten(" ".join([turn.request.text, *recent]), MAX_SAID)}
+    said = {"said": shorten(" ".join(own[-RECENT_MESSAGES:]), MAX_SAID)}
     words = set(terms(text))
     return 2 * sum(bool(rank(word, said)) for word in words) <= len(words)
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from raven_kernel import ToolError, Turn, tool
 from raven_memory.memory import MEMORY
-from raven_memory.showing import comes_from_a_tool, is_tainted, listed
+from raven_memory.showing import comes_from_elsewhere, is_tainted, listed
 
 MAX_NOTE = 10_000
 NOTED = "memory.noted"
@@ -20,7 +20,7 @@ async def remember(turn: Turn, text: str) -> str:
     if turn.request.ephemeral:
         raise ToolError("Nothing is kept from this conversation.")
     memory = turn.raven.service(MEMORY)
-    untrusted = is_tainted(turn) or comes_from_a_tool(text, turn)
+    untrusted = is_tainted(turn) or comes_from_elsewhere(text, turn)
     is_new = await memory.remember(text, turn.request.actor, untrusted=untrusted)
     turn.state.setdefault(NOTED, []).append(text)
     return "Remembered." if is_new else "Already remembered."

@@ -15,7 +15,8 @@ async def check(raven: Raven, backend: EverOS, settings: "Settings", probe: bool
     findings = []
     if not ((memory := raven.plugins.get("memory")) and memory.state == "on"):
         text = tr("The memory plugin is off, so nothing is sent to EverOS.")
-        findings.append(Finding("everos", "problem", text, "raven plugins enable memory"))
+        mend = tr("Run `raven plugins enable memory`.")
+        findings.append(Finding("everos", "problem", text, mend))
     lacking, stuck = await backend.notebook.backlog() if backend.notebook.file.exists() else (0, 0)
     if stuck:
         text = tr("EverOS took {count} notes but has not indexed them.", count=stuck)
@@ -43,7 +44,7 @@ async def _probe(backend: EverOS, settings: "Settings") -> Finding:
         return Finding("everos", "problem", tr("EverOS has no embeddings."), mend)
     if (index := _part(health, "cascade")).get("healthy") is False or index.get("index_emptied"):
         text = tr("The index of EverOS is not in order.")
-        return Finding("everos", "problem", text, "everos cascade status")
+        return Finding("everos", "problem", text, tr("Run `everos cascade status` to see why."))
     # A server can be healthy and still fail every search.
     query = {"query": "probe", "method": settings.method}
     await backend.server.search("raven-probe", "probe", query, 1, PROBE_SECONDS)
