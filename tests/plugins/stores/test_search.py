@@ -201,6 +201,18 @@ async def test_stamps_follow_their_sources(index):
     assert await index.stamps() == {"a.md": "1"}
 
 
+async def test_many_sources_change_at_once(index):
+    await index.replace("a", notes("oak", "elm"), "1")
+    await index.replace_sources(
+        {"a": (notes("oak"), "2"), "b": (notes("elm", "fir"), "3"), "c": (notes("fir"), "4")}
+    )
+    assert await index.stamps() == {"a": "2", "b": "3", "c": "4"}
+    held = {hit.key: hit.source for hit in await index.search("oak elm fir")}
+    assert held == {"oak": "a", "elm": "b", "fir": "c"}
+    await index.remove_sources(["a", "c", "unknown"])
+    assert (await found(index, "oak elm fir"), await index.stamps()) == (["elm"], {"b": "3"})
+
+
 async def test_only_new_texts_are_embedded(path):
     embedder = Words()
     for texts in (["car", "dog"], ["tea", "car", "dog"]):

@@ -1,6 +1,6 @@
 """An index of documents, in a file or in memory."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
@@ -64,11 +64,16 @@ class Index:
 
     async def replace(self, source: str, documents: Iterable[Document], stamp: str = "") -> None:
         """Makes the source hold exactly these, in this order."""
-        kept = list(documents)
+        await self.replace_sources({source: (documents, stamp)})
+
+    async def replace_sources(self, sources: Mapping[str, tuple[Iterable[Document], str]]) -> None:
+        """Each with its documents and its stamp, all in one transaction."""
+        kept = [(source, list(documents), stamp) for source, (documents, stamp) in sources.items()]
 
         def edit(change: "Change") -> None:
-            change.replace(source, kept)
-            change.stamp(source, stamp)
+            for source, documents, stamp in kept:
+                change.replace(source, documents)
+                change.stamp(source, stamp)
 
         await self._change(edit)
 
@@ -77,9 +82,15 @@ class Index:
         await self._change(lambda change: change.remove(gone))
 
     async def remove_source(self, source: str) -> None:
+        await self.remove_sources([source])
+
+    async def remove_sources(self, sources: Iterable[str]) -> None:
+        gone = [sources] if isinstance(sources, str) else list(sources)
+
         def edit(change: "Change") -> None:
-            change.replace(source, [])
-            change.stamp(source, None)
+            for source in gone:
+                change.replace(source, [])
+                change.stamp(source, None)
 
         await self._change(edit)
 

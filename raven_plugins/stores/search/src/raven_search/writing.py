@@ -17,7 +17,7 @@ class Change:
         self._has_removed = False
         # A text that only gets another key keeps its vector.
         self._spare_vectors: dict[tuple[str, str], bytes] = {}
-        self._new: list[tuple[str, str, str, str, int, str, str]] = []
+        self._new: dict[str, tuple[str, str, str, str, int, str, str]] = {}
 
     @property
     def has_added(self) -> bool:
@@ -78,7 +78,7 @@ class Change:
         ).fetchone()
         if not held or held[:2] != content:
             self.remove([key] if held else [])
-            self._new.append((*content, key, *details))
+            self._new[key] = (*content, key, *details)
         elif held[2:] != details:
             self._db.execute(
                 "update documents set source = ?, position = ?, scope = ?, data = ? where key = ?",
@@ -90,14 +90,18 @@ class Change:
         self._db.executemany(
             "insert into documents (stems, title, text, key, source, position, scope, data) "
             "values (?, ?, ?, ?, ?, ?, ?, ?)",
-            ((stems_of(row[1], row[0]), *row) for row in self._new),
+            ((stems_of(row[1], row[0]), *row) for row in self._new.values()),
         )
         self._db.execute(
             "insert into words (rowid, stems) select id, stems from documents where id > ?", [last]
         )
         self._db.executemany(
             "update documents set vector = ? where key = ?",
-            ((spare, row[2]) for row in self._new if (spare := self._spare_vectors.get(row[:2]))),
+            (
+                (spare, key)
+                for key, row in self._new.items()
+                if (spare := self._spare_vectors.get(row[:2]))
+            ),
         )
 
 
