@@ -202,6 +202,29 @@ def test_a_folder_gives_nothing_hidden_ignored_secret_or_linked(put, workspace, 
         assert isinstance(run("add", named).exception, ConfigError)
 
 
+def test_credentials_are_known_by_name_and_prose_about_them_is_not(put):
+    lists = ["Chrome Passwords.csv", "passwords.xlsx", "bitwarden_export_2024.json", "我的密码.txt"]
+    keys = "api_keys.txt secrets.prod.yaml me_accessKeys.csv kubeconfig prod.env.local auth.json"
+    more = "github-recovery-codes.txt passwords.md deploy_key terraform.tfvars.json tls.key.bak"
+    withheld = [*lists, *keys.split(), *more.split()]
+    prose = ["password-policy.md", "secrets.md", "secretary.txt", "auth.py", "env.md", "monkey"]
+    for name in (*withheld, *prose):
+        put(name, "otter")
+    result = run("add", "docs")
+    assert {name for name, _ in cited("otter")} == set(prose)
+    named = [line for line in result.stderr.splitlines() if "may hold credentials" in line]
+    assert sorted(map(os.path.basename, named)) == sorted(withheld)
+
+
+def test_html_is_read_in_its_declared_encoding_and_none_is_guessed(put):
+    put("gbk.html", "<meta charset=gb2312><p>otter 桂林".encode("gbk"))
+    put("wide.html", "<p>otter 上海".encode("utf-16"))
+    put("bare.html", "<p>otter café".encode("cp1252"))
+    (report,) = data("add", "docs")
+    assert sorted(each["text"] for each in data("search", "otter")) == ["otter 上海", "otter 桂林"]
+    assert list(report["problems"].values()) == ["it is not UTF-8 text; save it as UTF-8"]
+
+
 def test_a_source_that_becomes_a_link_is_not_followed(put, workspace):
     put("a.md", "otter")
     data("add", "docs")
@@ -232,7 +255,7 @@ def test_only_changes_are_indexed(put, many):
 def test_an_interrupted_add_goes_on_where_it_stopped(put, monkeypatch):
     for n in range(40):
         put(f"{n}.md", f"# otter {n}\ntext\n" * 50)
-    add, calls = Index.add, iter(range(2))
+    add, calls = Index.replace_sources, iter(range(2))
 
     async def until_the_disk_is_full(*arguments):
         if next(calls, None) is None:
@@ -240,7 +263,7 @@ def test_an_interrupted_add_goes_on_where_it_stopped(put, monkeypatch):
         await add(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Index, "add", until_the_disk_is_full)
+        patch.setattr(Index, "replace_sources", until_the_disk_is_full)
         assert run("add", "docs").exit_code == 1
     indexed, unchanged, _ = counts("refresh")
     assert indexed + unchanged == 40 and unchanged >= 10
@@ -287,6 +310,22 @@ def test_a_url_is_read_whole_followed_and_untrusted(site, ask):
     text, requests = ask("ibis")
     assert text.startswith("<untrusted-") and f"{url}, Guide > Birds" in text and "flies" in text
     assert requests[-1].messages[-1].untrusted and not site.requests
+
+
+def test_a_url_is_converted_as_a_file_is(site):
+    import pptx
+
+    deck = pptx.Presentation()
+    deck.slides.add_slide(deck.slide_layouts[1]).shapes.title.text = "Ferret"
+    deck.save(content := BytesIO())
+    html = "<meta charset=utf-8><nav>menu</nav><h1>桂林</h1><aside>gecko</aside>".encode("gbk")
+    data("add", site.page("/deck", content.getvalue(), "application/octet-stream"))
+    data("add", site.page("/page", html, "text/html; charset=gbk"))
+    assert cited("ferret") == [("deck", "slide 1, Ferret")]
+    assert cited("gecko") == [("page", "桂林")] and cited("menu") == []
+    for body, why in [(b"\x89PNG\r\n\x1a\n\0", "no text"), (b" ", "no text"), (b"\0\1", "damaged")]:
+        assert why in run("add", site.page("/odd", body, "application/octet-stream")).stderr
+    assert len(data("list")) == 2
 
 
 def test_a_url_that_the_guard_refuses_is_not_fetched_or_listed():

@@ -1,7 +1,7 @@
 """The `files` plugin: tools to read, write, edit, list and search files."""
 
 from contextlib import suppress
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import BaseModel, Field
 
@@ -12,8 +12,22 @@ from raven_files.paging import Span
 from raven_files.policy import Policy
 from raven_kernel import Ask, Deny, ToolCall, ToolError, ToolResult, Turn, hookimpl, in_thread, tool
 
+if TYPE_CHECKING:
+    from raven_files.walking import Walk
+
+__all__ = ["Job", "Settings", "Walk"]
+
 READERS = ("read_file", "list_dir", "glob", "grep")
 WRITERS = ("write_file", "edit_file")
+
+
+def __getattr__(name: str) -> object:
+    """`Walk` needs libraries that are slow to import."""
+    if name != "Walk":
+        raise AttributeError(name)
+    from raven_files.walking import Walk
+
+    return Walk
 
 
 class Settings(BaseModel):

@@ -81,10 +81,10 @@ class Search:
                     yield f"{self._name(path)}:{number}:{excerpt}"
             except TimeoutError:
                 self._too_slow.append(self._name(path))
-            except OSError:
+            except OSError as error:
                 if named:
                     raise
-                self._walk.unreadable += 1
+                self._walk.unreadable[path] = error.strerror or str(error)
             except ToolError:
                 if named:
                     raise ToolError("it is a binary file, or its text is damaged") from None
@@ -133,7 +133,9 @@ class Search:
 
     def _report(self, shown: list[str]) -> str:
         if self._walk.unreadable:
-            self._notes.append(f"{self._walk.unreadable} file(s) or folder(s) could not be read")
+            self._notes.append(
+                f"{len(self._walk.unreadable)} file(s) or folder(s) could not be read"
+            )
         if not shown and self._walk.ignored:
             self._notes.append("What .gitignore names was left out; to search it, give it as path")
         return "\n".join([*(shown or ["No matches."]), *(f"[{note}]" for note in self._notes)])

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Protocol
 
 from raven_files.disk import open_file
 from raven_files.jobs import Job
 from raven_files.patterns import Rules
-from raven_files.policy import Policy
 
 MAX_IGNORE_BYTES = 262_144
 
@@ -16,12 +16,23 @@ Ignores = tuple[Rules, ...]
 """The nearest .gitignore comes first."""
 
 
+class Bounds(Protocol):
+    def searches_skip(self, real: str) -> bool:
+        """Whether to pass this file or folder by."""
+
+    def follow(self, link: str) -> str | None:
+        """Where a link leads, if it is to be followed."""
+
+    def contains(self, real: str) -> bool:
+        """Whether a folder above the top, and in no repository, lends its .gitignore."""
+
+
 class Walk:
-    def __init__(self, policy: Policy, job: Job) -> None:
+    def __init__(self, policy: Bounds, job: Job) -> None:
         self._policy = policy
         self._job = job
         self.ignored = 0
-        self.unreadable = 0
+        self.unreadable: dict[str, str] = {}
 
     def files(self, top: str) -> Iterator[tuple[str, str]]:
         """Each regular file's path and real path, in order. No link to a folder is followed."""
@@ -39,15 +50,15 @@ class Walk:
                     waiting += self._children(entry.path, ignores)
                 except TimeoutError:  # a kind of OSError, but it comes from a pattern
                     raise
-                except OSError:
-                    self.unreadable += 1
+                except OSError as error:
+                    self.unreadable[entry.path] = error.strerror or str(error)
 
     def _children(
         self, folder: str, ignores: Ignores, named: bool = False
     ) -> list[tuple[Entry, Ignores]]:
         """The last name first."""
         with os.scandir(folder) as found:
-            entries = {e.name: e for e in found if not self._policy.searches_skip(e.path)}
+            entries = {entry.name: entry for entry in found}
         if entries.pop(".git", None):  # a repository within another has its own rules
             ignores = ()
         if ".gitignore" in entries:
@@ -56,8 +67,9 @@ class Walk:
         kept = [each for each in ordered if not self._is_ignored(each, ignores)]
         if named and not kept:  # a folder that is ignored whole was asked for all the same
             kept, ignores = ordered, ()
-        self.ignored += len(ordered) - len(kept)
-        return [(each, ignores) for each in kept]
+        skips = self._policy.searches_skip
+        self.ignored += sum(not skips(each.path) for each in {*ordered} - {*kept})
+        return [(each, ignores) for each in kept if not skips(each.path)]
 
     def _is_ignored(self, entry: Entry, ignores: Ignores) -> bool:
         self._job.check()

@@ -23,7 +23,6 @@ from raven_kernel import (
 )
 from raven_knowledge.indexing import Report
 from raven_knowledge.library import Found, Library
-from raven_knowledge.reading import MAX_CHARACTERS
 from raven_knowledge.settings import Settings
 from raven_knowledge.sources import Sources, editing_sources, is_url, owner_of, source_named
 from raven_knowledge.walking import CREDENTIAL
@@ -157,9 +156,7 @@ def _run(work: Callable[[Library, Raven], Awaitable[T]], options: Options) -> T:
         async with Library(_turn(raven, str(raven.workspace)), settings) as library:
             return await work(library, raven)
 
-    # So that a page comes from `web_fetch` whole. No model runs here.
-    whole = {"limits.tool_output_characters": 2 * MAX_CHARACTERS}
-    return with_raven(opened, **options | {"settings": options["settings"] | whole})
+    return with_raven(opened, **options)
 
 
 def _turn(raven: Raven, workspace: str) -> Turn:
@@ -221,7 +218,10 @@ def _show(reports: list[Report], as_json: bool) -> None:
     for each in reports:
         each.source = well_formed(each.source)
         each.problems = {well_formed(path): why for path, why in each.problems.items()}
+        each.withheld = list(map(well_formed, each.withheld))
         _name_problems(each.problems)
+        for path in each.withheld:
+            _remark(tr("Left out, since by its name it may hold credentials: {path}", path=path))
         if not (as_json or _has_failed(each)):
             text = tr(
                 "{source}: {indexed:,} indexed, {unchanged:,} unchanged, {removed:,} removed, "

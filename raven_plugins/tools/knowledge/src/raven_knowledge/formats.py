@@ -16,34 +16,9 @@ OFFICE = (
     *(".docx", ".docm", ".doc", ".odt", ".rtf", ".epub"),
     *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".pptx", ".ppt", ".odp"),
 )
-BLOCKS = frozenset(
-    (
-        *(
-            "title",
-            "p",
-            "div",
-            "br",
-            "hr",
-            "li",
-            "dt",
-            "dd",
-            "tr",
-            "caption",
-            "figcaption",
-            "option",
-        ),
-        *(
-            "blockquote",
-            "section",
-            "article",
-            "main",
-            "aside",
-            "header",
-            "footer",
-            "summary",
-            "address",
-        ),
-    )
+BLOCKS = re.compile(
+    "title|p|div|[bht]r|li|d[dt]|(fig)?caption|option|blockquote"
+    "|section|article|main|aside|header|footer|summary|address"
 )
 CONVERTED = (".pdf", *HTML, *OFFICE)
 MAX_UNPACKED_BYTES = 300_000_000
@@ -51,7 +26,7 @@ MAX_UNPACKED_BYTES = 300_000_000
 
 def convert(content: bytes, suffix: str) -> list[Part]:
     if suffix == ".pdf" or is_pdf(content):
-        return pages(pdf_text(content))
+        return _pages(pdf_text(content))
     if suffix in HTML:
         return [Part(_html(content))]
     if not is_zipfile(BytesIO(content)):
@@ -59,14 +34,14 @@ def convert(content: bytes, suffix: str) -> list[Part]:
     with ZipFile(BytesIO(content)) as archive:
         if sum(each.file_size for each in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise RavenError(tr("it unpacks to over {most:,} bytes", most=MAX_UNPACKED_BYTES))
-        if suffix == ".pptx":
+        if "ppt/presentation.xml" in archive.namelist():
             return list(_slides(content))
         if "xl/workbook.xml" in archive.namelist():
             return list(_sheets(_office(content), archive.read("xl/workbook.xml")))
     return [Part(_office(content))]
 
 
-def pages(text: str) -> list[Part]:
+def _pages(text: str) -> list[Part]:
     """Of what `pdf_text` gives."""
     _, *found = re.split(r"(?:\A|\n\n)\[(page \d+)\]\n", text)
     return [Part(page, label, False) for label, page in zip(found[::2], found[1::2], strict=True)]
@@ -74,12 +49,13 @@ def pages(text: str) -> list[Part]:
 
 def _html(content: bytes) -> str:
     """All but its menus: a search for the article would lose parts of a document."""
-    from trafilatura import load_html
+    from raven_web import text_of, tree_of
 
-    # A fragment is refused unless it looks like a document.
-    if (tree := load_html(content)) is None and (
-        tree := load_html(b"<html><body>" + content + b"</body></html>")
-    ) is None:
+    try:
+        tree = tree_of(text_of(content, "text/html", None, "strict"))
+    except UnicodeError:
+        raise RavenError(tr("it is not UTF-8 text; save it as UTF-8")) from None
+    if tree is None:
         return ""
     for unseen in tree.xpath("//script | //style | //template | //nav | //svg"):
         unseen.drop_tree()
@@ -100,7 +76,7 @@ def _flow(element: Any) -> str:
         return f"\n\n{'#' * int(element.tag[1])} {name}\n\n"
     if element.tag in ("td", "th"):
         return f"| {' '.join(text.split())} "
-    return f"\n{text.strip()}\n" if element.tag in BLOCKS else text
+    return f"\n{text.strip()}\n" if BLOCKS.fullmatch(element.tag) else text
 
 
 def _office(content: bytes) -> str:

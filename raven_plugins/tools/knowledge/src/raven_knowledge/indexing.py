@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 
-from raven_kernel import Raven, RavenError, in_thread, tr
+from raven_kernel import RavenError, Turn, in_thread, tr
 from raven_knowledge import reading
 from raven_knowledge.chunking import Part, passages
 from raven_knowledge.formats import CONVERTED
@@ -30,13 +30,15 @@ class Report:
     unchanged: int = 0
     removed: int = 0
     problems: dict[str, str] = field(default_factory=dict)
+    withheld: list[str] = field(default_factory=list)
 
 
 class Indexing:
-    def __init__(self, source: str, ledger: Ledger, raven: Raven, settings: Settings) -> None:
+    def __init__(self, source: str, ledger: Ledger, turn: Turn, settings: Settings) -> None:
         self._source = source
         self._ledger = ledger
-        self._raven = raven
+        self._turn = turn
+        self._raven = turn.raven
         self._settings = settings
         self._known = {p: e for p, e in ledger.entries.items() if e.source == source}
         self._report = Report(source)
@@ -45,8 +47,11 @@ class Indexing:
         """A page that cannot be fetched keeps the passages that it had."""
         url = self._source
         try:
-            parts = await reading.fetched(url, self._raven)
+            async with aclosing(Worker(self._settings.convert_seconds)) as worker:
+                parts = await reading.fetched(url, self._turn, worker)
             digest = sha256(ascii(parts).encode()).hexdigest()
+            if not any(part.text.strip() for part in parts):
+                raise RavenError(tr("it holds no text"))
             if self._known.get(url, Entry()).digest == digest:
                 self._report.unchanged = 1
             else:
@@ -55,14 +60,14 @@ class Indexing:
                 await self._ledger.flush()
                 self._report.indexed = 1
         except RavenError as error:
-            self._report.problems[url] = str(error)
+            self._report.problems[url] = reading.masked(str(error), self._raven)
         return self._report
 
     async def of_files(self, listing: Listing, watcher: Watcher | None) -> Report:
         gone = self._known.keys() - listing.files.keys()
         await self._ledger.drop(gone)
         due = await in_thread(self._due, listing)
-        await self._ledger.empty(due)
+        await self._ledger.make_way_for(due)
         # Text is quick, and should not wait behind a slow conversion.
         due.sort(key=lambda path: reading.suffix_of(path) in CONVERTED)
         waiting, done = iter(due), iter(range(1, len(due) + 1))
@@ -89,6 +94,7 @@ class Indexing:
             sum(each.passages > 0 for each in entries.values()) - indexed,
             sum(self._known[path].passages > 0 for path in gone),
             listing.problems | {path: e.problem for path, e in entries.items() if e.problem},
+            sorted(listing.withheld),
         )
 
     def _due(self, listing: Listing) -> list[str]:

@@ -3,17 +3,15 @@
 import json
 import os
 from collections.abc import Collection, Sequence
-from itertools import chain
 from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
 from raven_search import Document, Index
 
 # Raise it with any change to how a file becomes passages.
-FORMAT = 1
+FORMAT = 2
 # Each removal rewrites the index's words, so past a few files all go in one.
 MAX_SINGLE_REMOVALS = 4
-BATCH = "@"
 BATCH_PASSAGES = 500
 
 
@@ -27,68 +25,41 @@ class Entry(NamedTuple):
 
 
 class Ledger:
-    """A file's stamp is its entry, or the name of a batch whose stamp holds that.
-
-    One transaction can set only one stamp, and one for each small file would double the time.
-    """
+    """A file's stamp is its entry."""
 
     def __init__(self, index: Index) -> None:
         self._index = index
         self.entries: dict[str, Entry] = {}
-        self._waiting: dict[str, Sequence[Document]] = {}
-        self._spent: set[str] = set()
+        self._waiting: dict[str, tuple[Sequence[Document], str]] = {}
 
     async def load(self) -> None:
-        stamps = await self._index.stamps()
-        batches = {name: json.loads(stamps[name]) for name in stamps if name.startswith(BATCH)}
-        self._spent = batches.keys() - stamps.values()
         self.entries = {}
-        for name in stamps.keys() - batches.keys():
-            stamp = stamps[name]
-            row = batches.get(stamp, {}).get(name) if stamp.startswith(BATCH) else json.loads(stamp)
-            self.entries[path_of(name)] = Entry(*row) if row and row[-1] == FORMAT else Entry()
+        for name, stamp in (await self._index.stamps()).items():
+            is_current = stamp.endswith(f" {FORMAT}]")
+            self.entries[path_of(name)] = Entry(*json.loads(stamp)) if is_current else Entry()
 
     async def put(self, path: str, entry: Entry, documents: Sequence[Document] = ()) -> None:
-        """A new file may wait for `flush`."""
-        had_passages = self.entries.get(path, Entry()).passages
+        """It may wait for `flush`: a transaction for each small file would double the time."""
         self.entries[path] = entry = entry._replace(passages=len(documents))
-        if had_passages or not documents:
-            await self._index.replace(name_of(path), documents, json.dumps(entry))
-            return
-        self._waiting[path] = documents
-        if sum(map(len, self._waiting.values())) >= BATCH_PASSAGES:
+        self._waiting[name_of(path)] = documents, json.dumps(entry)
+        if sum(len(each) or 1 for each, _ in self._waiting.values()) >= BATCH_PASSAGES:
             await self.flush()
 
     async def flush(self) -> None:
         waiting, self._waiting = self._waiting, {}
         if waiting:
-            batch = BATCH + os.urandom(8).hex()
-            rows = {name_of(path): self.entries[path] for path in waiting}
-            await self._index.replace(batch, [], json.dumps(rows))
-            await self._index.add(chain.from_iterable(waiting.values()), batch)
-
-    async def tidy(self) -> None:
-        """Erases the batches whose files are all gone or changed."""
-        await self.load()
-        for batch in self._spent:
-            await self._index.remove_source(batch)
+            await self._index.replace_sources(waiting)
 
     async def drop(self, paths: Collection[str]) -> None:
-        await self.empty(paths)
+        if paths:
+            await self._index.remove_sources(map(name_of, paths))
         for path in paths:
-            await self._index.remove_source(name_of(path))
             del self.entries[path]
 
-    async def empty(self, paths: Collection[str]) -> None:
-        """Prepares for replacing or dropping many files."""
-        counts = {p: n for p in paths if (n := self.entries.get(p, Entry()).passages)}
-        if len(counts) <= MAX_SINGLE_REMOVALS:
-            return
-        # The stamps go first, so that after an interruption none claims passages that are gone.
-        blanks = [Document(key_of(path, 0), "", name_of(path)) for path in counts]
-        await self._index.add(blanks, json.dumps(Entry()))
-        await self._index.remove(key_of(p, n) for p, count in counts.items() for n in range(count))
-        self.entries |= dict.fromkeys(counts, Entry())
+    async def make_way_for(self, paths: Collection[str]) -> None:
+        held = [path for path in paths if self.entries.get(path, Entry()).passages]
+        if len(held) > MAX_SINGLE_REMOVALS:
+            await self.drop(held)
 
 
 def name_of(path: str) -> str:

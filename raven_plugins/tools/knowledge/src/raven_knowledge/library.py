@@ -8,6 +8,7 @@ from typing import Self
 
 import portalocker
 
+from raven_files import Job
 from raven_kernel import Turn, in_thread, open_private
 from raven_knowledge.indexing import Indexing, Report, Watcher
 from raven_knowledge.ledger import Ledger, name_of, path_of
@@ -55,12 +56,10 @@ class Library:
         """It also drops the passages of whatever is no longer a source."""
         async with self._alone():
             self.sources = read_sources(self._raven.home)
-            await self.ledger.tidy()
+            await self.ledger.load()
             kept = self.sources.keys() - (wanted if rebuild else ())
             entries = self.ledger.entries
-            if strays := [path for path in entries if entries[path].source not in kept]:
-                await self.ledger.drop(strays)
-                await self.ledger.tidy()
+            await self.ledger.drop([path for path in entries if entries[path].source not in kept])
             return [await self._refresh(each, watcher) for each in wanted if each in self.sources]
 
     async def catch_up(self, wanted: Collection[str]) -> bool:
@@ -82,13 +81,14 @@ class Library:
         ]
 
     async def _refresh(self, source: str, watcher: Watcher | None) -> Report:
-        indexing = Indexing(source, self.ledger, self._raven, self._settings)
+        indexing = Indexing(source, self.ledger, self._turn, self._settings)
         if is_url(source):
             if watcher:
                 watcher(1, 1, source)
             return await indexing.of_url()
         guarded = Places.of(self._turn).unsearched
-        listing = await in_thread(list_files, source, guarded, self.sources)
+        with Job() as job:
+            listing = await in_thread(list_files, source, guarded, self.sources, job)
         return await indexing.of_files(listing, watcher)
 
     @asynccontextmanager

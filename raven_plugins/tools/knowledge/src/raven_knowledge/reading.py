@@ -6,21 +6,18 @@ from contextlib import suppress
 
 import webencodings  # type: ignore[import-untyped]
 
-from raven_kernel import REDACTOR, Raven, RavenError, tr, well_formed
+from raven_kernel import REDACTOR, Raven, RavenError, Turn, tr, well_formed
 from raven_knowledge.chunking import Part
-from raven_knowledge.formats import CONVERTED, pages
-from raven_media import MAX_MEDIA_BYTES
+from raven_knowledge.formats import CONVERTED
+from raven_knowledge.worker import Worker
+from raven_media import MAX_MEDIA_BYTES, is_image, is_pdf
 from raven_secrets import PRIVATE_KEY, Redactor
+from raven_web import GUARD
 
 MAX_CHARACTERS = 10_000_000
 PROSE = (".md", ".markdown", ".mdx", ".txt", ".text", ".rst")
 WIDE_MARKS = (b"\xff\xfe", b"\xfe\xff")
 STAND_IN = "[secret]"
-FETCHED = re.compile(r"(?s)<(untrusted-\w+)>[^\n]*\n(?:Redirected to \S+\n\n)?(.*)\n</\1>")
-NOTHING_FETCHED = (
-    *("The page has no text. It may need JavaScript.", "The answer is empty."),
-    "The image is attached.",
-)
 
 
 class NoDocument(RavenError):
@@ -50,16 +47,20 @@ def decoded(content: bytes, suffix: str) -> list[Part]:
     raise RavenError(tr("it is not UTF-8 text; save it as UTF-8"))
 
 
-async def fetched(url: str, raven: Raven) -> list[Part]:
-    """Through `web_fetch`, so that its guard and the user's rules hold at every hop."""
-    if "web_fetch" not in raven.tools.owners:
+async def fetched(url: str, turn: Turn, worker: Worker) -> list[Part]:
+    from raven_web import download, is_html, text_of
+
+    if not turn.raven.find(GUARD):
         raise RavenError(tr("a URL needs the web plugin: raven plugins enable web"))
-    result = await raven.call_tool("web_fetch", url=url)
-    if not (found := FETCHED.match(result)):
-        raise RavenError(" ".join(FETCHED.sub(r"\2", result).removeprefix("Error: ").split())[:300])
-    if found[2] in NOTHING_FETCHED:
-        raise RavenError(tr("it holds no text"))
-    return pages(found[2]) if found[2].startswith("[page 1]\n") else [Part(found[2])]
+    body, kind, charset = await download(url, turn)
+    if is_image(body[:16]):
+        return []
+    text = text_of(body, kind, charset)
+    if is_pdf(body) or text.startswith("{\\rtf") or "\0" in text[:8192]:
+        return await worker.convert(body, "")
+    if is_html(body, kind):  # the mark outranks whatever the page declares
+        return await worker.convert(text.encode("utf-8-sig"), ".html")
+    return [Part(text)]
 
 
 def masked(text: str, raven: Raven) -> str:

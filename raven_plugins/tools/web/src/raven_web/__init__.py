@@ -1,6 +1,7 @@
 """The `web` plugin: `web_fetch`, `web_search`, and the guards that the browser shares."""
 
-from typing import Annotated
+from importlib import import_module
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
@@ -10,6 +11,10 @@ from raven_web.guard import GUARD, RESOLVER, Guard, Route, hop_refusal
 from raven_web.settings import Settings
 from raven_web.trust import ask_if_unsupplied, untrusted, untrusted_part
 
+if TYPE_CHECKING:
+    from raven_web.fetching import download
+    from raven_web.reading import is_html, text_of, tree_of
+
 __all__ = [
     "GUARD",
     "RESOLVER",
@@ -18,13 +23,26 @@ __all__ = [
     "Route",
     "Settings",
     "ask_if_unsupplied",
+    "download",
     "hop_refusal",
+    "is_html",
     "kind_of",
+    "text_of",
+    "tree_of",
     "untrusted",
     "untrusted_part",
 ]
 
 provides = [GUARD]
+
+
+def __getattr__(name: str) -> object:
+    """These need libraries that are slow to import."""
+    if name not in __all__:
+        raise AttributeError(name)
+    return getattr(
+        import_module(f"{__name__}.{'fetching' if name == 'download' else 'reading'}"), name
+    )
 
 
 @tool(read_only=True, load="always")

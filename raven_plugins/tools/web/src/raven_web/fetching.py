@@ -32,7 +32,7 @@ async def fetch(url: str, offset: int, settings: Settings, turn: Turn) -> ToolRe
         # The site chose where it led, so those words are the site's.
         where = untrusted(f"It redirected to {hops[-1]}", turn)
         raise ToolError(f"{error}\n{where}") from None
-    kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    kind = _media_type(response)
     try:
         content = await in_thread(read, body, kind, response.charset_encoding, str(hops[-1]))
     except RavenError as error:  # a library's reason may quote the file
@@ -41,6 +41,19 @@ async def fetch(url: str, offset: int, settings: Settings, turn: Turn) -> ToolRe
     if isinstance(content, Image):
         return ToolResult(untrusted(f"{source}The image is attached.", turn), (content,))
     return ToolResult(untrusted_part(source + content, offset, "web_fetch", turn))
+
+
+async def download(url: str, turn: Turn) -> tuple[bytes, str, str | None]:
+    """The body, its media type and its charset, for a plugin that reads them itself."""
+    settings = turn.raven.config.plugin_settings("web", Settings)
+    await _pass_gates(address := Address.parse(url.partition("#")[0]), turn)
+    async with within(settings.timeout_seconds, "The fetch"):
+        response, body = await _follow([address], settings.max_bytes, turn)
+    return body, _media_type(response), response.charset_encoding
+
+
+def _media_type(response: httpx2.Response) -> str:
+    return str(response.headers.get("content-type", "")).partition(";")[0].strip().lower()
 
 
 async def _follow(hops: list[Address], limit: int, turn: Turn) -> tuple[httpx2.Response, bytes]:

@@ -3,6 +3,7 @@
 import re
 import warnings
 from contextlib import suppress
+from typing import Any
 from urllib.parse import urljoin
 
 import webencodings  # type: ignore[import-untyped]
@@ -23,32 +24,46 @@ def read(body: bytes, kind: str, charset: str | None, url: str) -> str | Image:
         return pdf_text(body)
     if is_image(body[:16]):
         return load_image(body)
-    is_html = kind in HTML or (not kind and body.lstrip()[:1] == b"<")
-    if not charset and (is_html or "xml" in kind) and (found := re.search(DECLARED, body[:4096])):
+    text = text_of(body, kind, charset)
+    if is_html(body, kind):
+        return _page(text, url) or "The page has no text. It may need JavaScript."
+    if "\0" in text[:8000]:
+        raise ToolError(f"It is not text, a PDF or an image, but {kind[:80] or 'binary data'}.")
+    return text or "The answer is empty."
+
+
+def is_html(body: bytes, kind: str) -> bool:
+    return kind in HTML or (not kind and body.lstrip()[:1] == b"<")
+
+
+def text_of(body: bytes, kind: str, charset: str | None, errors: str = "replace") -> str:
+    """By its byte order mark, or else the charset given, the one that it declares, or UTF-8."""
+    may_declare = is_html(body, kind) or "xml" in kind
+    if not charset and may_declare and (found := re.search(DECLARED, body[:4096])):
         # What could be read as ASCII is not UTF-16, whatever it says.
         charset = found[1].decode().lower().replace("utf-16", "utf-8")
-    text: str = webencodings.decode(body, webencodings.lookup(charset or "") or "utf-8")[0]
-    if "\0" in text[:8000] and not is_html:
-        raise ToolError(f"It is not text, a PDF or an image, but {kind[:80] or 'binary data'}.")
-    if is_html:
-        return _page(text, url) or "The page has no text. It may need JavaScript."
-    return text or "The answer is empty."
+    text: str = webencodings.decode(body, webencodings.lookup(charset or "") or "utf-8", errors)[0]
+    return text
+
+
+def tree_of(html: str) -> Any:
+    """The root element, or None if there is none."""
+    # urllib3 says this when trafilatura is imported. Neither connects anywhere for us.
+    warnings.filterwarnings("ignore", "SOCKS support in urllib3")
+    from trafilatura import load_html
+
+    # A fragment is refused unless it looks like a document.
+    tree = load_html(html)
+    return load_html(f"<html><body>{html}</body></html>") if tree is None else tree
 
 
 def _page(html: str, url: str) -> str:
     if len(html) > MAX_HTML_CHARACTERS:
         raise ToolError(f"The page is over {MAX_HTML_CHARACTERS:,} characters of HTML.")
-    # urllib3 says this when trafilatura is imported. Neither connects anywhere for us.
-    warnings.filterwarnings("ignore", "SOCKS support in urllib3")
+    if (tree := tree_of(html)) is None:
+        return ""
     import trafilatura
 
-    # A fragment is refused unless it looks like a document.
-    tree = trafilatura.load_html(html)
-    if (
-        tree is None
-        and (tree := trafilatura.load_html(f"<html><body>{html}</body></html>")) is None
-    ):
-        return ""
     for base in tree.xpath("//base/@href")[:1]:
         with suppress(ValueError):
             url = urljoin(url, base)
