@@ -402,6 +402,46 @@ def test_known_secrets_are_masked_in_what_is_stored(put, home, monkeypatch):
     assert not any(key.encode() in content for content in snapshot(home).values())
 
 
+def test_vendors_keys_and_the_servers_secrets_are_masked_too(put, home):
+    env, flag, header, query = (f"{each}0a1b2c3d4e5f6g7h8i" for each in "wxyz")
+    servers = {
+        "db": {"command": "dbd", "args": ["--token", flag], "env": {"DB_PASSWORD": env}},
+        "far": {"url": f"https://a.example/?key={query}", "headers": {"X-Api-Key": header}},
+    }
+    put(".claude.json", {"mcpServers": servers})
+    pem = "-----BEGIN PRIVATE KEY-----\n" + "QUJD" * 16 + "\n-----END PRIVATE KEY-----"
+    said = f"Use {env} {flag} {header} {query} ghp_{'a1B2' * 9} {pem}"
+    put(LOG, talk(said, "Done"))
+    put(".claude/CLAUDE.md", said)
+    run()
+    assert texts(NAME)[0] == "Use" + " [secret]" * 6
+    assert texts(NAME)[0] in remembered(home, "user.md")
+
+
+def test_claude_codes_rules_and_included_files_come(put, home):
+    put(
+        ".claude/CLAUDE.md",
+        "@~/me.md\n\n<!-- a\n\nremark -->\n- Mail a@b.md\n## Build\n```\nmake\n```",
+    )
+    put("me.md", "Lives in Oslo\n\n@.claude/CLAUDE.md")
+    put(".claude/rules/style/tabs.md", "- Use tabs")
+    put(".claude/rules/api.md", "---\npaths:\n  - src/*.ts\n---\n- Validate input")
+    assert sum(item["count"] for item in run()) == 5
+    profile = remembered(home, "user.md")
+    assert all(each in profile for each in ("Oslo", "Use tabs", "a@b.md", "## Build"))
+    assert not any(each in profile for each in ("remark", "me.md", "Validate"))
+    assert "For src/*.ts: Validate input" in remembered(home, "episodes.md")
+
+
+def test_a_server_that_stays_behind_or_off_says_so(put):
+    projects = {f"/srv/{each}": {"mcpServers": {"db": {"command": each}}} for each in "ab"}
+    put(".claude.json", {"projects": projects})
+    put(".hermes/config.yaml", "mcp_servers: {idle: {command: idled, enabled: false}}")
+    first, second, idle = run("--yes")
+    assert (first["state"], second["detail"]) == ("new", "The name is taken.")
+    assert idle["detail"] == "idled; off, as it was there"
+
+
 def test_a_folder_that_holds_nothing_is_explained(cli, user):
     assert "Found nothing to import" in command("run").stdout
     assert "--agent" in cli("import", "scan", "--from", user).stderr

@@ -99,7 +99,7 @@ def run(
     from raven_config import settings_path
     from raven_importer.agents import find_agents
     from raven_importer.chats import bring_chats
-    from raven_importer.job import Job
+    from raven_importer.job import Job, secrets_of
     from raven_importer.ledger import open_ledger
     from raven_importer.memory import bring_memory
     from raven_importer.report import Report
@@ -112,7 +112,7 @@ def run(
     outcomes: list[Outcome] = []
 
     async def bring(raven: Raven) -> None:
-        job = Job(raven, ledger, dry_run, annotate, channels)
+        job = Job(raven, ledger, dry_run, annotate, channels, secrets_of(agents))
         for agent in agents:
             for kind in (kind for kind in kinds if kind in bringers):
                 await bringers[kind](job, agent, Report(agent.name, kind, outcomes))

@@ -8,13 +8,14 @@ from datetime import datetime
 from raven_importer.found import Fact
 
 FRONT_MATTER = re.compile(r"\A---\n(?=[\w-]+:).*?\n---\n", re.DOTALL)
+COMMENT = re.compile(r"(?ms)^<!--.{0,5000}?-->")
 HEADING = re.compile(r"(#{1,6}) +(.*)")
 BULLET = re.compile(r"(?:[-*+]|\d+[.)])(?: +|$)")
 DATED = re.compile(r"\[(\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d)?)[^\]]{0,30}\] *")
 CITATION = re.compile(r" ?\[src: episodes\.md[^\]]{0,200}\]")
 # What a form that nobody filled in leaves behind, and an index's links to other files.
 NO_FACT = re.compile(
-    r"[-*_]*|\[ \] [\w ]+|(\*\*[^*]+\*\*: )?\([^()]*\)|<!--.*-->|\[[^\]]*\]\([^):]*\.md\).*"
+    r"[-*_]*|\[ \] [\w ]+|(\*\*[^*]+\*\*: )?\([^()]*\)|\[[^\]]*\]\([^):]*\.md\).*"
     r"|Information about the user to .*|\*?This file (stores|is auto).*|\*Edit this file to .*"
 )
 
@@ -50,9 +51,9 @@ def _blocks(text: str) -> Iterator[tuple[list[str], str]]:
     headings: dict[int, str] = {}
     blocks: list[tuple[list[str], list[str]]] = []
     fenced, ended = False, True
-    for line in FRONT_MATTER.sub("", text).splitlines():
+    for line in COMMENT.sub("", FRONT_MATTER.sub("", text)).splitlines():
         is_fence = line.lstrip().startswith(("```", "~~~"))
-        if blocks and (fenced or is_fence):
+        if fenced or (is_fence and blocks and blocks[-1][0] == list(headings.values())):
             blocks[-1][1].append(line)
         elif heading := HEADING.match(line):
             level, ended = len(heading[1]), True

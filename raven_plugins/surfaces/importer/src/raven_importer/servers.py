@@ -29,7 +29,8 @@ def bring_servers(
     """`agrees` gets a server's name and what it launches. A dry run has none."""
     for server in agent.servers(report):
         with report.trying(server.name):
-            if (key := f"server {agent.name} {server.name}") in ledger.entries:
+            key = f"server {agent.name} {server.name} {server.project or ''}".rstrip()
+            if key in ledger.entries:
                 report.add(server.name, "unchanged")
                 continue
             name, table, remarks = _converted(server)
@@ -84,6 +85,8 @@ def _converted(server: Server) -> tuple[str, Json, list[str]]:
 
 def _reasons_to_stay_off(server: Server) -> list[str]:
     reasons = []
+    if server.entry.get("enabled") is False or server.entry.get("disabled") is True:
+        reasons.append(tr("off, as it was there"))
     if server.project:
         reasons.append(tr("off, since it was only for {folder}", folder=server.project))
     needed = re.findall(r"\$\{(?:env:)?(\w+)\}", json.dumps(server.entry, default=str))

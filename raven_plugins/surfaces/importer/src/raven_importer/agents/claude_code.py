@@ -9,7 +9,7 @@ from pathlib import Path
 
 from raven_importer.found import Agent, Chat, Fact, Server, Transcript
 from raven_importer.history import said_by_harness, text_of
-from raven_importer.markdown import notes, profile_facts
+from raven_importer.markdown import FRONT_MATTER, notes, profile_facts
 from raven_importer.reading import chat_in, facts_in, read_json, skills_under, take_each
 from raven_importer.report import Report
 from raven_kernel import Json, Message, ToolCall, tr
@@ -17,6 +17,7 @@ from raven_kernel import Json, Message, ToolCall, tr
 NOT_SAID = ("isMeta", "isCompactSummary", "isApiErrorMessage")
 ADDED = re.compile(r"<(system-reminder|ide_opened_file|ide_selection)>.*?(</\1>|\Z)", re.DOTALL)
 COMMAND = re.compile(r"<command-(name|args)>([^<]*)")
+INCLUDE = re.compile(r"(?:^|(?<=\s))@([\w~./-]+\.md)\b")
 HARNESS = ("<task-notification>", "<bash-stdout>", "<teammate-message", "[Request interrupted")
 
 
@@ -24,13 +25,15 @@ class ClaudeCode(Agent):
     name = "claude-code"
     usual_folder = ".claude"
     variable = "CLAUDE_CONFIG_DIR"
-    signs = ("CLAUDE.md", "projects", "skills", "settings.json", ".claude.json")
+    signs = ("CLAUDE.md", "projects", "rules", "skills", "settings.json", ".claude.json")
 
     def is_there(self) -> bool:
         return super().is_there() or self._settings_file().is_file()
 
     def memory(self, report: Report) -> Iterator[tuple[Path, list[Fact]]]:
-        yield from facts_in(self.folder / "CLAUDE.md", profile_facts, report)
+        yield from _with_includes(self.folder / "CLAUDE.md", report)
+        for path in sorted(self.folder.glob("rules/**/*.md")):
+            yield from facts_in(path, _rules, report)
         for path in sorted(self.folder.glob("projects/*/memory/*.md")):
             project = re.sub(r"^-(home|Users)-[^-]+-|^-", "", path.parents[1].name)
             yield from facts_in(path, partial(notes, about=project), report)
@@ -63,6 +66,29 @@ class ClaudeCode(Agent):
         inside = self.folder / ".claude.json"
         beside = self.folder.name == self.usual_folder and not inside.exists()
         return self.folder.with_name(inside.name) if beside else inside
+
+
+def _with_includes(first: Path, report: Report) -> Iterator[tuple[Path, list[Fact]]]:
+    """Claude Code also reads each file that is named as `@path`."""
+    waiting, seen = [first], {os.path.realpath(first)}
+    while waiting:
+        for path, facts in facts_in(waiting.pop(0), profile_facts, report):
+            for name in (name for fact in facts for name in INCLUDE.findall(fact.text)):
+                named = path.parent / os.path.expanduser(name)
+                if (real := os.path.realpath(named)) not in seen:
+                    seen.add(real)
+                    waiting.append(named)
+            yield path, [fact for fact in facts if INCLUDE.sub("", fact.text).strip()]
+
+
+def _rules(text: str) -> Iterator[Fact]:
+    """One that is only for some files would be wrong in the profile."""
+    head = FRONT_MATTER.match(text)
+    if head and (
+        paths := re.search(r"(?m)^paths:(.*(\n[ -]+\S.*)*)", head[0].removesuffix("---\n"))
+    ):
+        return notes(text, "For " + " ".join(re.sub(r"(?m)^ *- ", "", paths[1]).split()))
+    return profile_facts(text)
 
 
 @dataclass(frozen=True)
