@@ -9,6 +9,7 @@ ErrorKind = Literal[
     "auth",
     "bad_request",
     "billing",
+    "cap",
     "image",
     "incomplete",
     "network",

@@ -16,6 +16,7 @@ from raven_kernel import (
     REHEARSAL,
     Actor,
     Message,
+    Model,
     ModelError,
     Origin,
     TextDelta,
@@ -24,6 +25,7 @@ from raven_kernel import (
     tool,
 )
 from raven_kernel.testing import ScriptedModel, call, say
+from raven_prices import cost_of
 from raven_token_wise.spending import SPENDING
 from raven_token_wise.spending.command import usage as command
 from support.endpoint import chunk, events, whole
@@ -121,6 +123,15 @@ async def test_f44_cached_tokens_are_billed_once(spender, second_endpoint, provi
     assert (total["cost"], total["cache_hit_rate"]) == (0.0106, 0.8)
 
 
+@pytest.mark.filterwarnings("ignore:.*ReadOnly. qualifier")
+async def test_cached_tokens_are_billed_once_through_litellm(spender, second_endpoint):
+    second_endpoint.will(messages_answer(streamed=True))
+    settings = {"base_url": second_endpoint.root, "api_key": "k", "context_window": 100_000}
+    async with spender("litellm/anthropic/claude-x", price=F44_PRICE, settings=settings) as raven:
+        assert (await raven.run("Go.")).text == "a"
+    assert report()["total"]["cost"] == 0.0106
+
+
 async def test_side_calls_fallbacks_and_subagents_are_all_entered(spender, home):
     async def before_execute_tools(turn):
         models = turn.raven.models
@@ -190,12 +201,62 @@ async def test_cancelled_and_broken_calls_are_counted_as_such(spender):
         assert (await raven.run("Go.")).text == "a"
 
 
+@pytest.mark.parametrize("purpose", ["main", "judge"])
+@pytest.mark.parametrize("retries", [0, 9])
+async def test_an_attempt_after_a_broken_one_must_fit_the_cap_too(spender, purpose, retries):
+    model = Billed(*[ModelError("incomplete", "cut")] * 10)
+    others = [{"model": f"openai/other-{n}"} for n in range(9)]
+    settings = {"limits.retries": retries, "fallbacks": others}
+    async with spender(model, max_tokens_per_day=13_000, settings=settings) as raven:
+        turn, long = Turn(raven, raven.request("")), (Message("user", "字" * 5000),)
+        with pytest.raises(ModelError, match="Today's cap"):
+            await raven.models.ask(await raven.models.request(purpose, turn, messages=long), turn)
+    assert report()["total"]["broken_calls"] == report()["total"]["calls"] == 2
+    assert len(model.requests) == 2
+
+
+@pytest.mark.parametrize(("price", "why"), [({"price": PRICE}, "$1.00"), ({}, "no known price")])
+async def test_a_fallback_is_admitted_at_its_own_price(spender, price, why):
+    model = Billed("a", ModelError("auth", "no"))
+    settings = {"fallbacks": [{"model": "openai/other", **price}]}
+    free = {"input": 0, "output": 0}
+    async with spender(model, price=free, max_dollars_per_day=0.5, settings=settings) as raven:
+        assert (await raven.run("Go.")).text == "a"
+        reply = await raven.run("Go.", origin=Origin.CRON)
+    assert (reply.error_kind, len(model.requests)) == ("cap", 2)
+    assert why in reply.error
+
+
+async def test_a_call_is_weighed_and_entered_as_it_is_cut(spender):
+    small = {"plugins.curator.budget_tokens": 6000, "plugins.curator.steps": 0}
+    async with spender(Billed(*"a" * 20), settings=small) as raven:
+        for _ in range(20):
+            await raven.run("字" * 1000, session="s")
+    before = report()["total"]["input_tokens"]
+    model = Billed(ModelError("incomplete", "cut"), "b")
+    async with spender(model, max_tokens_per_turn=18_000, settings=small) as raven:
+        assert (await raven.run("Go.", session="s")).text == "b"
+    assert report()["total"]["input_tokens"] - before < 9000
+    async with spender(Billed(), max_tokens_per_turn=3000, settings=small) as raven:
+        assert (await raven.run("Go.", session="s")).error_kind == "cap"
+
+
+@pytest.mark.parametrize("prefix", ["", "litellm/"])
+def test_the_way_to_a_vendor_does_not_change_its_price(prefix, monkeypatch):
+    def cost(name):
+        return cost_of(Model(model=prefix + name), Usage(1_000_000))
+
+    assert (cost("openai/gpt-4o"), cost("ollama/gpt-4o")) == (2.5, None)
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1")
+    assert cost("openai/gpt-4o") is None
+
+
 async def test_a_turn_stops_before_its_cap_and_can_be_taken_up(spender, notices):
     model = Billed(call("look"), call("look"), "done")
     async with spender(model, max_dollars_per_turn=2.4) as raven:
         request = raven.request("Go.", session="s")
         reply = await raven.submit(request)
-    assert (reply.status, reply.error_kind, len(model.requests)) == ("failed", "billing", 2)
+    assert (reply.status, reply.error_kind, len(model.requests)) == ("failed", "cap", 2)
     for part in ("$2.40", "$2.00 is spent", "next message", "max_dollars_per_turn"):
         assert part in reply.error
     assert notices().count("Calls stop at the cap") == 1
@@ -239,7 +300,7 @@ async def test_a_subagent_draws_on_its_roots_caps(spender, scope):
         root = await raven.run("Go.")
         child = await raven.run("Go.", origin=Origin.SUBAGENT, parent=root.trace)
         grandchild = await raven.run("Go.", origin=Origin.SUBAGENT, parent=child.trace)
-        assert (child.text, grandchild.error_kind) == ("b", "billing")
+        assert (child.text, grandchild.error_kind) == ("b", "cap")
         assert (await raven.run("Go.")).text == "c"
 
 
@@ -317,7 +378,7 @@ async def test_a_cap_holds_when_the_plugin_is_shown_no_more_events(spender, monk
     async with spender(model, max_dollars_per_turn=1.0001) as raven:
         with monkeypatch.context() as patch:
             patch.setattr(raven.service(SPENDING), "see", broken)
-            assert (await raven.run("Go.")).error_kind == "billing"
+            assert (await raven.run("Go.")).error_kind == "cap"
     assert report()["total"]["uncounted_calls"] == len(model.requests) == 1
 
 
@@ -389,7 +450,7 @@ async def test_a_backup_taken_while_raven_runs_holds_the_calls(spender, cli, tmp
 
 
 async def test_calls_do_not_wait_for_their_prices_for_ever(spender, home, monkeypatch):
-    monkeypatch.setattr("raven_token_wise.spending.service.PRICE_EVERY", 2)
+    monkeypatch.setattr("raven_token_wise.spending.books.PRICE_EVERY", 2)
     async with spender(Billed("a", "b"), price=None) as raven:
         await raven.run("Go.")
         await raven.run("Go.")

@@ -2,7 +2,16 @@
 
 from collections.abc import AsyncIterator
 
-from raven_kernel import Event, ModelRequest, Raven, Service, SlashCommand, Turn, hookimpl
+from raven_kernel import (
+    Event,
+    ModelRequest,
+    ModelResponse,
+    Raven,
+    Service,
+    SlashCommand,
+    Turn,
+    hookimpl,
+)
 from raven_token_wise import cache, spending
 
 PREFIXES = Service[cache.Prefixes]("prefixes")
@@ -32,10 +41,16 @@ async def call_model(request: ModelRequest, turn: Turn) -> None:
     await turn.raven.service(spending.SPENDING).admit(request, turn)
 
 
+@hookimpl(specname="call_model", trylast=True)
+async def call_within_caps(request: ModelRequest, turn: Turn) -> ModelResponse | None:
+    return await turn.raven.service(spending.SPENDING).call_within_caps(request, turn)
+
+
 @hookimpl(trylast=True)
 async def prepare_request(
     request: ModelRequest, turn: Turn, settings: Settings
 ) -> ModelRequest | None:
+    await turn.raven.service(spending.SPENDING).attempt(request, turn)
     return cache.with_breakpoints(request, turn, settings)
 
 

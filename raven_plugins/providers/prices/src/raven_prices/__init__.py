@@ -47,12 +47,13 @@ def caches_for_an_hour(request: ModelRequest) -> bool:
 
 def may_be_listed(model: Model) -> bool:
     """Whether a vendor's price could hold. Unlike `list_cost`, this does not load the list."""
-    return model.provider not in LOCAL and not has_own_address(model)
+    return _route(model.model)[0] not in LOCAL and not has_own_address(model)
 
 
 def has_own_address(model: Model) -> bool:
     """There, the vendor's price does not hold."""
-    variables = (f"{model.provider.upper()}_{name}" for name in ("BASE_URL", "API_BASE"))
+    provider, _ = _route(model.model)
+    variables = (f"{provider.upper()}_{name}" for name in ("BASE_URL", "API_BASE"))
     return bool(model.base_url) or any(map(os.environ.get, variables))
 
 
@@ -83,8 +84,14 @@ def cost_at(price: Price, usage: Usage, *, hour: bool = False) -> float:
     return sum(n * (price.input if rate is None else rate) for n, rate in parts) / 1e6
 
 
+def _route(model: str) -> tuple[str, str]:
+    """The provider and the model's name there. litellm is only a way to one."""
+    provider, _, name = model.removeprefix("litellm/").partition("/")
+    return provider, name
+
+
 def _listed(model: str, when: datetime | None, **counts: int) -> float | None:
-    provider, _, name = model.partition("/")
+    provider, name = _route(model)
     if provider in LOCAL:
         return None
     import genai_prices

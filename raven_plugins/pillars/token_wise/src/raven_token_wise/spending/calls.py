@@ -6,7 +6,6 @@ from datetime import datetime
 
 from raven_kernel import (
     Event,
-    Model,
     ModelRequest,
     ModelStarted,
     ReasoningDelta,
@@ -29,39 +28,38 @@ class Call:
         self.model = request.model
         self.hold: str | None = None
         self.streamed: list[str] = []
-        # A side call does not say when its attempts begin.
-        self.attempting = request.purpose != "main"
-
-    @property
-    def models(self) -> tuple[Model, ...]:
-        own = self.request.fallbacks
-        return self.request.model, *(self.turn.raven.settings.fallbacks if own is None else own)
-
-    def named(self, name: str) -> Model:
-        return next((each for each in self.models if each.model == name), self.model)
+        self.sent: ModelRequest | None = None
+        """The request as it was fitted for the last attempt."""
+        self.attempting = False
+        self.can_halt = False
 
     async def so_far(self) -> Usage:
-        return Usage(await self._input_tokens(), estimate_tokens("".join(self.streamed)))
+        return Usage(await self.input_tokens(), estimate_tokens("".join(self.streamed)))
 
     async def expected(self) -> Usage:
-        answer = min(self.model.max_output_tokens or ANSWER_TOKENS, ANSWER_TOKENS)
-        return Usage(await self._input_tokens(), answer)
+        return Usage(await self.input_tokens(), self._answer_tokens)
 
-    async def estimate(self, now: datetime, priced: bool) -> Amount:
-        """As if the cache missed, and the dearest model answered."""
-        expected = await self.expected()
-        size, answer = expected.input_tokens, expected.output_tokens
+    def estimate(self, size: int, now: datetime, priced: bool) -> Amount:
+        """As if the cache missed."""
+        answer = self._answer_tokens
         usage = Usage(size, answer, cache_write_tokens=size)
-        costs = [cost_of(model, usage, now) or 0 for model in self.models if priced]
-        return Amount(max(costs, default=0), size + answer)
+        cost = cost_of(self.model, usage, now) if priced else None
+        return Amount(cost or 0, size + answer)
 
-    async def _input_tokens(self) -> int:
+    async def input_tokens(self) -> int:
+        """Before the request is fitted, the most that it can be."""
+        if self.sent:
+            return size_of(self.sent)
         room = await self.turn.raven.models.room(self.request)
         history = 0
         for message in reversed(self.request.messages):
             if (history := history + message.tokens) >= room:
                 break
         return self.request.fixed_tokens + min(history, room)
+
+    @property
+    def _answer_tokens(self) -> int:
+        return min(self.model.max_output_tokens or ANSWER_TOKENS, ANSWER_TOKENS)
 
 
 CURRENT = ContextVar[Call | None]("call", default=None)
@@ -78,7 +76,11 @@ def follow(event: Event, turn: Turn | None) -> None:
         if call := current(turn):
             call.streamed.append(event.text)
     elif isinstance(event, ModelStarted) and (call := current(turn)):
-        call.model, call.attempting, call.streamed = call.named(event.model), True, []
+        call.attempting, call.streamed = True, []
+
+
+def size_of(request: ModelRequest) -> int:
+    return request.fixed_tokens + sum(each.tokens for each in request.messages)
 
 
 def new_hold() -> str:

@@ -33,11 +33,12 @@ async def in_chat(turn: Turn) -> str:
         if whole:
             total = summary(ledger, Selection(today, today))["total"]
             yield tr("Today: {figures}", figures=sentence(total))
-        for cap in spending.caps:
+        for cap in spending.gate.caps:
             if whole or cap.scope != "day":
                 yield standing(cap, spent_of(ledger, cap, today, session))
 
-    return await spending.aside(lambda ledger: "\n".join(f"- {each}" for each in lines(ledger)))
+    found = await spending.books.aside(lambda ledger: list(lines(ledger)))
+    return "\n".join(f"- {each}" for each in found)
 
 
 def sentence(figures: Json) -> str:
