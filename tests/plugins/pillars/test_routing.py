@@ -25,7 +25,7 @@ from raven_kernel import (
 from raven_routing.follow_ups import is_follow_up
 from raven_routing.rules import Matcher
 from raven_routing.settings import Rule
-from support.endpoint import Endpoint, refusal, says, uses
+from support.endpoint import Endpoint, refusal, says, uses, whole
 
 HARD = "Find the race condition in this scheduler"
 EASY = "Translate this greeting into French"
@@ -401,6 +401,40 @@ def test_a_choice_is_explained_beforehand_and_in_the_trace(world, cli):
     assert explained["by"] == "examples"
     assert all(reason in trace for reason in explained["reasons"]), trace
     assert "-key" not in shown.stdout + trace
+
+
+def test_the_main_purpose_is_enough_of_a_model(world, cli, write, monkeypatch):
+    for name in ("RAVEN_MODEL", "RAVEN_BASE_URL", "RAVEN_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    world.set('purposes.main = ["small", "large"]')
+    file = Raven().config.file
+    write("config.toml", "[plugins.routing]" + file.read_text().partition("[plugins.routing]")[2])
+    assert cli("run", "Go now.").stdout == "Done.\n"
+    assert cli("routing", "explain", "--purpose", "judge", "x").stdout.startswith("openai/small")
+    checked = cli("doctor", "--probe")
+    assert checked.returncode == 0, checked.stdout
+    assert world.asked == ["small", "small", "large"]
+
+
+async def test_examples_are_near_by_meaning_and_by_words_if_the_embedder_fails(
+    world, make_raven, notices
+):
+    def vectors(request):
+        topics = ("race|deadlock", "translate|spanish", "summarise")
+        rows = [[len(re.findall(t, text, re.I)) for t in topics] for text in request.body["input"]]
+        return whole({"data": [{"index": n, "embedding": row} for n, row in enumerate(rows)]})
+
+    with Endpoint() as embedder:
+        embedder.always = vectors
+        top = f'[plugins.embeddings]\nmodel = "openai/e"\nbase_url = "{embedder.url}"'
+        world.set(BY_EXAMPLES, top=top)
+        async with make_raven(None, only=["routing", "openai", "embeddings"]) as raven:
+            await raven.run("Why deadlock?")
+            await raven.run("Spanish, please: hello")
+            assert (world.asked, notices()) == (["large", "small"], "")
+            embedder.always = refusal(400)
+            assert (await raven.run(HARD)).text == "Done."
+    assert world.asked[-1] == "large"
 
 
 def test_explain_says_when_routing_is_off(cli):

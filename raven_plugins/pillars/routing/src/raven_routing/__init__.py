@@ -1,6 +1,7 @@
 """Chooses a model for each purpose and each message."""
 
 from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
 
 from raven_kernel import Finding, Model, ModelAnswered, Raven, Remark, Turn, hookimpl, tr
 from raven_routing.conversation import NAME, remember
@@ -20,12 +21,13 @@ async def register_services(
     raven: Raven, settings: Settings
 ) -> AsyncIterator[dict[object, object]]:
     router = Router(raven, settings)
-    if settings.examples is None:
-        yield {ROUTER: router}
-        return
-    from raven_routing.examples import open_examples
+    async with AsyncExitStack() as stack:
+        if settings.examples is not None:
+            from raven_routing.examples import open_examples
 
-    async with open_examples(raven, settings.examples, router.roster) as router.examples:
+            opened = open_examples(raven, settings.examples, router.roster)
+            router.examples = await stack.enter_async_context(opened)
+        router.roster.stand_in(router.purposes.get("main", []))
         yield {ROUTER: router}
 
 

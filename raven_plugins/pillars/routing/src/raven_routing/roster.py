@@ -50,6 +50,16 @@ class Roster:
                 raise
             return list(settings.fallbacks)
 
+    def stand_in(self, main: list[Model]) -> None:
+        """Where no model is configured, these are, so side jobs and commands have one too."""
+        raven = self._raven
+        if main and not raven.settings.model and self.configured == list(raven.settings.fallbacks):
+            model, *fallbacks = self.configured = distinct([*main, *self.configured])
+            fields = {key: getattr(model, key) for key in Model.model_fields}
+            raven.settings = raven.settings.model_copy(
+                update=fields | {"fallbacks": tuple(fallbacks)}
+            )
+
     def _short(self, name: str, place: str) -> Model:
         if not re.fullmatch(r"[\w.-]+/.+", name):
             text = tr(
