@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from raven_kernel import (
     SESSIONS,
     ConfigError,
+    Decision,
     Image,
     Message,
     ModelError,
@@ -26,7 +27,7 @@ from raven_kernel import (
 )
 from raven_kernel.testing import call, say
 from support.checks import assert_valid_chat, assert_valid_history
-from support.endpoint import says
+from support.endpoint import says, uses
 from support.plugins import hooks, results, toolbox, transcript
 
 WINDOW = 8000
@@ -489,6 +490,55 @@ def test_from_the_command_line_with_a_dry_run_a_trace_and_a_replay(cli, endpoint
     cli("trajectory", "save", trace, "--out", tmp_path / "saved")
     replayed = cli("trajectory", "replay", tmp_path / "saved", "--strict")
     assert replayed.returncode == 0, replayed.stdout + replayed.stderr
+
+
+def test_a_kill_in_the_middle_of_a_cut_loses_nothing(cli, endpoint, write):
+    write("config.toml", "context_window = 12000\n[plugins.curator]\n")
+    history = [
+        Message(role, f"{role} {n} {FILLER * 2}", turn=f"t{n}")
+        for n in range(30)
+        for role in ("user", "assistant")
+    ]
+
+    async def store():
+        async with Raven(only=["sessions"]) as raven:
+            await raven.service(SESSIONS).create("s", raven.workspace, history)
+
+    def kill(request):
+        running.kill()
+        return says("")
+
+    asyncio.run(store())
+    endpoint.will(uses("curator_update_working_state", goals=["half a plan"]), kill)
+    running = cli.start("run", "-s", "s", "The first try")
+    running.communicate()
+    endpoint.will(uses("curator_build_context"), says("Done."))
+    assert cli("run", "-s", "s", "The second try").stdout == "Done.\n"
+    sent = endpoint.requests[-1]
+    assert b"The first try" in sent.raw and b"half a plan" not in sent.raw
+    assert len(endpoint.requests) == 4 and len(sent.messages) < 30
+
+
+async def test_steps_that_are_taken_back_after_a_cut_leave_its_plan_standing(start, agent):
+    taken = []
+
+    async def after_iteration(message):
+        if agent.planned and len(taken) < 2:
+            taken.append(message.calls[0].id)
+            return Decision(rollback=True)
+        return None
+
+    agent.steps = [call("look", size=900, label=f"gauge{n}") for n in range(50)]
+    async with start(hooks(after_iteration)) as raven:
+        assert (await raven.run("read the gauges", session="s")).text == "Done."
+    first = agent.seen.index(cuts(agent)[0])
+    assert len(taken) == 2
+    assert agent.seen[first].messages == agent.seen[first + 2].messages
+    for request in agent.seen[first + 1 :]:
+        assert_valid_history(request.messages)
+        assert size(request) <= WINDOW
+        assert not {each.call_id for each in request.messages} & {*taken}
+    assert "use tabs" in agent.view
 
 
 TURNS = st.lists(
