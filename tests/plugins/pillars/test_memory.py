@@ -524,6 +524,13 @@ def test_the_command(cli, monkeypatch, workspace):
     assert data("forget", "jazz", "--person", "ana")["removed"][0]["text"] == "Tom likes jazz"
 
 
+def test_the_command_says_when_memory_is_off_or_nobody_is_named(cli, write):
+    assert "raven plugins enable memory" in cli("memory", "add", "Rows").stderr
+    write("config.toml", "[plugins.memory]")
+    assert not cli("memory", "add", "Skis").stderr
+    assert "--person NAME" in cli("memory", "forget", "Rows", "--person", "").stderr
+
+
 def test_a_one_shot_is_annotated_and_a_turn_with_recall_replays(cli, endpoint, write):
     write("config.toml", "[plugins.memory]\n[plugins.upkeep]\ndetach = false\n")
     endpoint.will(says("Noted"), says(notes("Keeps bees", section="Habits")), says("Honey"))

@@ -38,7 +38,8 @@ def whose(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def with_actor(person: str | None, chat: str | None, **given: Any) -> None:
         channel, colon, name = (chat or "").partition(":")
-        if chat is not None and (person or not colon):
+        # An unset variable in a script must not stand for the owner.
+        if person == "" or (chat is not None and (person or not colon)):
             raise ConfigError(tr("Give either --person NAME or --chat CHANNEL:CHAT."))
         actor = Actor(person or "owner", channel=channel, chat=name, private=chat is None)
         command(actor=actor, **given)
@@ -129,6 +130,9 @@ def add(words: tuple[str, ...], as_json: bool, actor: Actor, options: Options) -
         print_json({"added": is_new})
     else:
         click.echo(tr("Remembered.") if is_new else tr("Already remembered."))
+    switches = Raven(**options).config.switches("memory")
+    if not ((switches and switches.enabled) or "memory" in options["plugins"]):
+        click.echo(tr("The agent cannot recall it yet. Run: raven plugins enable memory"), err=True)
 
 
 @memory.command()
