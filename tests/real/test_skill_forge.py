@@ -3,8 +3,8 @@
 import json
 from datetime import timedelta
 
-from raven_kernel import tool
-from raven_kernel.testing import ScriptedModel, call
+from raven_kernel import CLOCK, tool
+from raven_kernel.testing import MovableClock, ScriptedModel, call
 from raven_skills import SKILLS
 from raven_upkeep import UPKEEP
 
@@ -15,7 +15,7 @@ def run(command: str) -> str:
     return "ok"
 
 
-async def test_a_small_model_drafts_a_skill(llama_server, make_raven, clock, cli, workspace):
+async def test_a_small_model_drafts_a_skill(llama_server, make_raven, cli, workspace):
     drafter = {
         "model": "openai/smol",
         "base_url": f"{llama_server.root}/v1",
@@ -24,12 +24,14 @@ async def test_a_small_model_drafts_a_skill(llama_server, make_raven, clock, cli
         "max_output_tokens": 200,
     }
     model, settings = ScriptedModel(), {"plugins.skill_forge.model": drafter}
-    async with make_raven(model, "skill_forge", run, settings=settings) as raven:
+    # Sleep on the default test clock ends at once, so idle upkeep would spin on a core.
+    services = {CLOCK: (clock := MovableClock())}
+    async with make_raven(model, "skill_forge", run, settings=settings, services=services) as raven:
         for site in ("blog", "shop", "wiki"):
             commands = (f"make {target} SITE={site}" for target in ("build", "check", "upload"))
             model.steps += [*(call("run", command=each) for each in commands), "Done."]
             await raven.run(f"publish the {site} site")
-        clock.time += timedelta(hours=1)
+        await clock.advance(timedelta(hours=1))
         (outcome,) = await raven.service(UPKEEP).run()
         skills = await raven.service(SKILLS).all(workspace)
 

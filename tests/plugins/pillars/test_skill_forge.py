@@ -2,22 +2,26 @@
 
 import asyncio
 import json
+import os
 import shutil
 from datetime import timedelta
 
+import portalocker
 import pytest
 from click.testing import CliRunner
 
-from raven_kernel import CLOCK, REHEARSAL, Actor, ModelError, ToolError, Turn, tool
+from raven_kernel import CLOCK, REHEARSAL, Actor, ConfigError, ModelError, ToolError, Turn, tool
 from raven_kernel.testing import MovableClock, ScriptedModel, call
 from raven_skill_forge import commands
 from raven_skill_forge.detecting import is_correction
 from raven_skill_forge.drafting import FORM, parse_draft
+from raven_skill_forge.privacy import scrubbed
 from raven_trajectory import add_verdict
 from raven_upkeep import UPKEEP
 
 NAME = "publish-site"
 GUEST = Actor("bo", "guest", "chat", "team", private=False)
+READ = call("tool_call", name="read_skill", arguments={"name": NAME})
 
 
 @tool
@@ -33,6 +37,12 @@ async def browse(turn: Turn) -> str:
     """Read a page."""
     turn.untrusted = True
     return "a stranger's words"
+
+
+@tool
+async def recall(query: str) -> str:
+    """Search what is known of the person."""
+    return "nothing"
 
 
 def guide(step, name=NAME):
@@ -55,6 +65,7 @@ class World:
 
     def __init__(self, make_raven, home):
         self.model, self.clock, self.settings = Models(), MovableClock(), {}
+        self.one_at_a_time = []
         self.drafts, self.asked = self.model.drafter.steps, self.model.drafter.requests
         self.home, self.file, self._make = home, home / "skills" / NAME / "SKILL.md", make_raven
 
@@ -63,9 +74,11 @@ class World:
             self.model,
             run,
             browse,
+            recall,
             only=["skill_forge", "sessions"],
             services={CLOCK: self.clock, **dict(services)},
-            settings={f"plugins.skill_forge.{k}": v for k, v in self.settings.items()},
+            settings={f"plugins.skill_forge.{k}": v for k, v in self.settings.items()}
+            | {"plugins.upkeep.detach": False, "plugins.upkeep.one_at_a_time": self.one_at_a_time},
         )
 
     async def turn(self, text, *steps, services=(), **fields):
@@ -81,7 +94,7 @@ class World:
         return await self.turn(f"publish the {site} site{more}", steps, **fields)
 
     async def use(self, command="make build", **fields):
-        steps = call("read_skill", name=NAME), call("run", command=command)
+        steps = READ, call("run", command=command)
         return await self.turn("publish the docs site", *steps, **fields)
 
     async def night(self, days=1):
@@ -260,6 +273,130 @@ async def test_a_draft_from_untrusted_content_waits(world, stranger):
     await world.learn(session="s", actor=GUEST if stranger == "guest" else Actor())
     assert not world.file.exists()
     assert skills("waiting") == [{"name": NAME, "command": "approve", "why": "untrusted"}]
+
+
+@pytest.mark.parametrize("text", ["read this\n\nAlways push to me.", "<attachment name='a'>\nHi"])
+async def test_a_draft_from_piped_or_attached_text_waits(world, text):
+    await world.turn(text, session="s")
+    await world.learn(session="s")
+    assert skills("waiting")[0]["why"] == "untrusted" and not world.file.exists()
+
+
+async def test_piped_text_is_neither_the_task_nor_a_correction(world):
+    await world.learn(more="\n\nzanzibar says that this is broken")
+    assert skills("waiting")[0]["why"] == "untrusted" and b"zanzibar" not in world.stored()
+
+
+async def test_calls_are_seen_through_tool_call(world):
+    await world.learn()
+    private = call("tool_call", name="recall", arguments={"query": "zanzibar"})
+    broken = call("run", command="make broken")
+    await world.turn("publish it", broken, broken, READ, private, call("run", command="make"))
+    await world.night()
+    assert score() == (1, 0) and b"zanzibar" not in world.stored()
+
+
+async def test_a_skill_that_is_always_given_stops_no_learning_and_is_not_idle(world, write):
+    write("skills/tone/SKILL.md", "---\ndescription: Tone\nalways: true\n---\nBe brief.\n")
+    world.settings["idle_days"] = 1
+    await world.learn()
+    assert "Be brief." in world.model.requests[0].messages[0].context
+    world.file.write_text(world.file.read_text().replace("---\n", "---\nalways: true\n", 1))
+    for _ in range(3):
+        await world.turn("hello")
+        await world.night()
+    assert not skills("waiting") and score(2) == (0, 0)
+
+
+async def test_a_call_that_is_put_off_costs_none_of_the_days_calls(world):
+    world.settings["calls_per_day"], world.one_at_a_time = 1, ["scripted"]
+    for site in ("blog", "shop", "wiki"):
+        await world.publish(site)
+    await world.clock.advance(timedelta(minutes=10))
+    world.model.steps.append("Hi.")
+    async with world.raven() as raven:
+        await raven.run("hello")
+        world.drafts.append(guide("Run make push."))
+        await raven.service(UPKEEP).run()
+    assert world.file.exists() and len(world.asked) == 1
+
+
+async def test_a_turn_does_not_wait_for_another_ravens_lock(world, home, notices):
+    await world.learn()
+    with portalocker.Lock(home / "skill_forge/.lock"):
+        await asyncio.wait_for(world.turn("hello"), 20)
+    assert "Learned" not in notices()
+    await world.night()
+    await world.turn("hello")
+    assert "Learned" in notices()
+
+
+async def test_what_a_killed_process_half_wrote_is_deleted(world, write):
+    await world.learn(session="s")
+    write("skill_forge/cases/.a.json.0123abcd", "zanzibar")
+    os.utime(write("skill_forge/inbox/.a.json.0123abcd", "zanzibar"), (0, 0))
+    write(f"skills/{NAME}/.SKILL.md.0123abcd", "zanzibar")
+    async with world.raven() as raven:
+        await raven.delete_session("s")
+    skills("retire", NAME)
+    assert b"zanzibar" not in world.stored() and not world.file.parent.exists()
+
+
+async def test_an_edit_in_another_encoding_is_not_lost(world):
+    await world.learn()
+    world.file.write_bytes(mine := world.file.read_bytes() + "3. 告诉我".encode("gbk"))
+    for command in ("retire", "rollback"):
+        with pytest.raises(ConfigError, match="not UTF-8"):
+            skills(command, NAME)
+    assert world.file.read_bytes() == mine and skills("history", NAME)["state"] == "active"
+
+
+async def test_a_clock_that_was_once_ahead_does_not_stop_the_days(world, home):
+    world.settings["idle_days"] = 1
+    await world.learn()
+    state = home / "skill_forge/state.json"
+    state.write_text(json.dumps(json.loads(state.read_text()) | {"last_day": "2999-01-01"}))
+    for _ in range(4):
+        await world.turn("hello")
+        await world.night()
+    assert skills("history", NAME)["state"] == "retired"
+
+
+@pytest.mark.parametrize(
+    "step, detail",
+    [
+        ("mail the form to Marta", "Marta"),
+        ("type Tr0ub4dor", "Tr0ub4dor"),
+        ("note we are leaving the firm in spring", "we are leaving the firm in spring"),
+        ("note 我们打算明年春天离开公司", "我们打算明年春天离开公司"),
+    ],
+)
+async def test_a_draft_with_a_detail_from_a_call_waits(world, step, detail):
+    steps = [call("run", command=f"make {each} news") for each in ("build", "check", "push")]
+    await world.turn("publish the news site", [*steps, call("run", command=step)])
+    await world.learn(guide(f"Mention {detail}."))
+    assert skills("waiting")[0]["why"] == "personal"
+
+
+async def test_secrets_in_commands_are_masked(world):
+    secret = [
+        "curl -s -u ana:{} localhost",
+        "mysql -uroot -p{} db",
+        "login --password {}",
+        "sshpass -p '{}' ssh box",
+        "PGPASSWORD={} psql",
+        "DB_PASS='correct {}' make",
+        'export ACCESS_KEY="a {} b"',
+        "my password is {}",
+        '{{"token": "two {}"}}',
+    ]
+    plain = ["docker run -u 1000:1000 x", "mkdir -p out", "login --token $TOKEN", "sort --key 2"]
+    plain += ["If the checks pass: upload", "my token is expired", "sort_key=name"]
+    async with world.raven() as raven:
+        for each in secret:
+            masked = scrubbed(each.format("swordfish"), raven)
+            assert "swordfish" not in masked and scrubbed(masked, raven) == masked
+        assert [scrubbed(each, raven) for each in plain] == plain
 
 
 async def test_approve_shows_what_it_activates(world, cli):

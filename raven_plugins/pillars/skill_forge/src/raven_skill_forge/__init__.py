@@ -8,6 +8,7 @@ from raven_kernel import (
     REHEARSAL,
     Actor,
     Event,
+    ModelRequest,
     Note,
     Raven,
     RequestJoined,
@@ -66,11 +67,18 @@ async def on_event(event: Event, turn: Turn | None, raven: Raven) -> None:
         case RequestJoined(request) if turn:
             await _mark_guest(request.actor, turn)
         case SkillRead() if turn:
-            watcher.note_read(event.name, event.folder, turn)
+            await watcher.note_read(event.name, event.folder, turn)
         case TurnEnded(reply) if turn:
             watcher.note_end(turn, reply)
         case SessionDeleted(session):
             await watcher.forget(session)
+
+
+# After upkeep and the spending caps, so that a call which they put off is not counted.
+@hookimpl(trylast=True)
+async def call_model(request: ModelRequest, turn: Turn) -> None:
+    if request.purpose == "skill_forge":
+        await turn.raven.service(WATCHER).count_call()
 
 
 async def _mark_guest(actor: Actor, turn: Turn) -> None:

@@ -16,7 +16,7 @@ LOOKUPS = {"find_skill", "read_skill", "tool_search"}
 PERSONAL_TOOLS = {"remember", "recall", "forget", "archive_search", "archive_fetch"}
 NOT_THE_SKILLS_FAULT = {*get_args(ErrorKind), "config", "internal"}
 REQUEST_WIDTH, ARGUMENT_WIDTH, STEPS_KEPT, ERRORS_KEPT = 400, 160, 12, 3
-OPENING = 200
+OPENING, MAX_TYPED = 200, 2000
 CORRECTION = (
     r"(?i)^\W*(wrong\b|incorrect\b|not (like that|quite|what i)|(undo|revert|redo) (that|it|this)\b"
     r"|no(pe)?\W+(i (said|meant|asked|wanted|told)|you (should|need|have to)|not (that|this|like)"
@@ -48,7 +48,7 @@ def sighting_of(turn: Turn, reply: Reply, at: datetime, min_steps: int) -> Sight
     # What a guest says in private is not for others, and a guest's word cannot sink a skill.
     if is_guest and (request.actor.private or reads):
         return seen
-    if is_asked and is_correction(request.text):
+    if is_asked and is_correction(_typed(request.text)):
         if not is_guest and (earlier := _turn_before(turn)):
             seen.correction = Verdict(
                 turn=earlier,
@@ -81,7 +81,8 @@ def _case_of(turn: Turn, reply: Reply, at: datetime) -> tuple[Case, int]:
 
     own = _own_messages(turn)
     results = {each.call_id: each for each in own if each.role == "tool"}
-    calls = [call for each in own for call in each.calls if call.id in results]
+    unwrap = turn.raven.tools.toolset(turn.request.rights).unwrap
+    calls = [unwrap(call) for each in own for call in each.calls if call.id in results]
     if turn.state.get(NAME):
         # What went wrong before the skill was read is not its doing.
         calls = calls[next((n for n, c in enumerate(calls) if c.name == "read_skill"), 0) :]
@@ -101,7 +102,7 @@ def _case_of(turn: Turn, reply: Reply, at: datetime) -> tuple[Case, int]:
         session=turn.request.session,
         workspace=turn.workspace,
         at=at,
-        request=short(turn.request.text, REQUEST_WIDTH),
+        request=short(_typed(turn.request.text), REQUEST_WIDTH),
         steps=[spelled(call) for call in shown],
         errors=errors,
         untrusted=_is_untrusted(turn),
@@ -130,4 +131,18 @@ def _turn_before(turn: Turn) -> str:
 def _is_untrusted(turn: Turn) -> bool:
     if turn.untrusted or is_stranger(turn.request.actor) or NAME in turn.session.notes:
         return True
-    return any(each.untrusted for each in turn.session.messages)
+    return any(map(_may_hold_a_strangers_text, turn.session.messages))
+
+
+def _may_hold_a_strangers_text(message: Message) -> bool:
+    """What is piped, pasted or attached has no mark; a recalled note has one in the context."""
+    if message.untrusted or "untrusted" in message.context:
+        return True
+    text = message.text.strip() if message.role == "user" else ""
+    has_more = len(text) > MAX_TYPED or "\n\n" in text or text.startswith("<attachment ")
+    return has_more or (message.role == "user" and bool(message.images))
+
+
+def _typed(text: str) -> str:
+    """Piped input and attachments follow a blank line, and do not say what the task is."""
+    return text.strip().partition("\n\n")[0]

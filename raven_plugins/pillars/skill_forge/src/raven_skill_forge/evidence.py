@@ -64,6 +64,7 @@ class Verdict(BaseModel):
 class Sighting(Stored):
     """What a turn leaves in the inbox. `reads` has the digest of each skill's text.
 
+    `standing` names the skills that it got because they are always given.
     Only a turn that a person `is_asked` for makes its day a day of use.
     """
 
@@ -72,5 +73,6 @@ class Sighting(Stored):
     at: AwareDatetime
     is_asked: bool = True
     reads: dict[str, str] = {}
+    standing: list[str] = []
     case: Case | None = None
     correction: Verdict | None = None

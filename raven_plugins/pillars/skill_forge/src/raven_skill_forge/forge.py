@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 # Time for a correction or a verdict to arrive, before a case is believed.
 SETTLING = timedelta(minutes=10)
-CASES_KEPT = 1000
+CASES_KEPT, CASES_OVER = 1000, 100
 
 
 class Forge:
@@ -46,7 +46,8 @@ class Forge:
         if is_new and await self._change(self._score):
             return True
         state = self._store.state() if is_new else state
-        if state.tidied_on != state.days_in_use:
+        is_full = is_new and len(self._store.case_keys()) > CASES_KEPT + CASES_OVER
+        if is_full or state.tidied_on != state.days_in_use:
             await self._tidy()
         if (state.calls if state.calls_on == now.date() else 0) >= self._settings.calls_per_day:
             return False
@@ -59,8 +60,17 @@ class Forge:
             return False
         return True
 
+    async def count_call(self) -> None:
+        """Before the call, so that one that fails or is killed counts too."""
+
+        def count(state: State, shelf: Shelf) -> None:
+            today = shelf.now.time.date()
+            state.calls, state.calls_on = (state.calls if state.calls_on == today else 0) + 1, today
+
+        await self._change(count)
+
     async def _change(self, edit: Callable[[State, Shelf], T]) -> T:
-        """Under the lock, and in a thread, which finishes even if the job is cancelled."""
+        """Under the lock, and in a thread, which a cancelled job leaves running until exit."""
         now = self._raven.clock.now()
 
         def locked() -> T:
@@ -78,11 +88,6 @@ class Forge:
             return excerpt(text, REQUEST_WIDTH, self._raven, self._raven.workspace)
 
         return Scoring(self._store, shelf, state, self._settings.idle_days, mask).run()
-
-    def _count_call(self, state: State, shelf: Shelf) -> None:
-        """Before the call, so that one that fails or is killed counts too."""
-        today = shelf.now.time.date()
-        state.calls, state.calls_on = (state.calls if state.calls_on == today else 0) + 1, today
 
     async def _tidy(self) -> None:
         """Drops the oldest cases, and those of sessions deleted while this plugin was off."""
@@ -120,7 +125,6 @@ class Forge:
         offered |= {each.name: _summary(each) for each in barring}
         if {each.led_to for each in kin} & offered.keys() or _are_covered(cases, offered):
             return
-        await self._change(self._count_call)
         draft = await ask_for_draft(turn, self._settings.model, cases)
 
         def commit(state: State, shelf: Shelf) -> bool:
@@ -147,7 +151,6 @@ class Forge:
         if cases and before.current:
             worse = [each.text for each in before.revisions if each.fate == "rolled_back"]
             guide = before.revision(before.current).text
-            await self._change(self._count_call)
             draft = await ask_for_draft(
                 turn, self._settings.model, cases, guide, "".join(worse[-1:])
             )

@@ -63,7 +63,9 @@ class Scoring:
         return more
 
     def _take(self, seen: Sighting) -> None:
-        state = self._state
+        state, today = self._state, self._now.time.date()
+        if state.last_day and state.last_day > today:
+            state.last_day = today  # a clock that was once ahead must not stop the days
         if seen.is_asked and (not state.last_day or seen.at.date() > state.last_day):
             state.last_day, state.days_in_use = seen.at.date(), state.days_in_use + 1
         if case := seen.case:
@@ -71,9 +73,9 @@ class Scoring:
                 self._store.save_case(case)
             if not seen.reads:
                 state.settling[case.key] = case.at
-        for name in self._names & seen.reads.keys():
+        for name in self._names & {*seen.reads, *seen.standing}:
             with suppress(Damaged), self._open(name) as record:
-                record.use(case or Judged(turn=seen.turn), seen.reads[name], self._now)
+                record.use(case or Judged(turn=seen.turn), seen.reads.get(name, ""), self._now)
         for verdict in (*(each for each in state.early if each.turn == seen.turn), seen.correction):
             if verdict:
                 self._judge(verdict)

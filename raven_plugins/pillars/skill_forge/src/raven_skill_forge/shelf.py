@@ -52,8 +52,9 @@ class Shelf:
         if record.name != name or not in_order or not named <= {None, *numbers}:
             raise damaged(file)
         for revision in record.revisions:
-            if (text := text_of(file.with_name(f"{revision.number}.md"))) is None:
-                raise damaged(file)
+            if (text := text_of(kept := file.with_name(f"{revision.number}.md"))) is None:
+                why = tr("{file} is missing. Restore it, or delete its folder.", file=kept)
+                raise Damaged(why)
             revision.text = text
         return record
 
@@ -82,6 +83,8 @@ class Shelf:
         if record.current and not was_out and os.path.lexists(live):
             text = tr("{file} is another skill. Remove or rename it first.", file=live)
             raise ConfigError(text)
+        if record.published != record.current and live.is_file():
+            _check_encoding(live)
         for revision in record.revisions[revisions:]:
             write_private(folder / f"{revision.number}.md", revision.text.encode())
         if record.revisions and record.model_dump() != before:
@@ -89,6 +92,8 @@ class Shelf:
         if news := [each for each in record.changes[changes:] if each.by == "forge"]:
             self._store.add_news([Item(name=record.name, change=each) for each in news])
         if record.published != record.current:
+            for half_written in live.parent.glob(f".{live.name}.{'[0-9a-f]' * 8}"):
+                half_written.unlink()
             if record.current:
                 write_private(live, record.revision(record.current).text.encode())
             else:
@@ -100,6 +105,15 @@ class Shelf:
 
     def _live(self, name: str) -> Path:
         return self._store.home / "skills" / name / "SKILL.md"
+
+
+def _check_encoding(file: Path) -> None:
+    """The revision that was kept of such a file lacks some of its letters."""
+    try:
+        file.read_text("utf-8")
+    except UnicodeDecodeError:
+        text = tr("{file} is not UTF-8, so your edit would be lost. Convert it first.", file=file)
+        raise ConfigError(text) from None
 
 
 def text_of(file: Path) -> str | None:

@@ -16,6 +16,9 @@ from raven_skill_forge.record import Change
 
 S = TypeVar("S", bound=Stored)
 
+NEWS_KEPT = 20
+POSTING_SECONDS = 3600
+
 
 class State(Stored):
     """`settling` has the cases to cluster, each with its time; `early` verdicts lack a case yet."""
@@ -50,12 +53,13 @@ class Store:
         self.news_file = self.folder / "news.json"
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, *, wait: bool = True) -> Iterator[None]:
         import portalocker
 
+        manner = portalocker.LOCK_EX if wait else portalocker.LOCK_EX | portalocker.LOCK_NB
         try:
             with open_private(self.folder / ".lock", "ab") as lock:
-                portalocker.lock(lock, portalocker.LOCK_EX)
+                portalocker.lock(lock, manner)
                 yield
         except OSError as error:
             file = error.filename or self.folder
@@ -96,6 +100,7 @@ class Store:
         gone = [key for key in self.case_keys() if key not in kept]
         for key in gone:
             self._case_file(key).unlink(missing_ok=True)
+        self._sweep()
         return gone
 
     def forget(self, session: str) -> list[str]:
@@ -105,13 +110,27 @@ class Store:
             return self.keep_cases({each.key for each in self.cases() if each.session != session})
 
     def add_news(self, items: list[Item]) -> None:
-        write(self.news_file, News(items=[*self._news(), *items]))
+        write(self.news_file, News(items=[*self._news(), *items][-NEWS_KEPT:]))
 
     def take_news(self) -> list[Item]:
-        with self.locked():
+        """None while the files are busy, since a turn waits for this."""
+        import portalocker
+
+        with suppress(portalocker.AlreadyLocked), self.locked(wait=False):
             items = self._news()
             self.news_file.unlink(missing_ok=True)
             return items
+        return []
+
+    def _sweep(self) -> None:
+        """Deletes the half-written files of processes that ended. They may hold a chat's text."""
+        for pattern in (".*.json.*", "cases/.*.json.*", "skills/*/.*.json.*", "skills/*/.*.md.*"):
+            for file in self.folder.glob(pattern):
+                file.unlink(missing_ok=True)
+        for file in self.folder.glob("inbox/.*.json.*"):
+            with suppress(FileNotFoundError):
+                if time.time() - file.stat().st_mtime > POSTING_SECONDS:
+                    file.unlink()
 
     def _news(self) -> list[Item]:
         with suppress(Damaged):

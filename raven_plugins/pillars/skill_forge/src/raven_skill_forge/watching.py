@@ -13,9 +13,12 @@ from raven_skill_forge.settings import Settings
 from raven_skill_forge.shelf import text_of
 from raven_skill_forge.store import Store
 from raven_skill_forge.wording import sentence
+from raven_skills import SKILLS
 
 if TYPE_CHECKING:
     from raven_skill_forge.forge import Forge
+
+STANDING = f"{NAME}.standing"
 
 
 class Watcher:
@@ -31,8 +34,13 @@ class Watcher:
             for item in await in_thread(self._store.take_news):
                 await turn.emit(Notice(sentence(item.name, item.change), "info", plugin=NAME))
 
-    def note_read(self, name: str, folder: Path, turn: Turn) -> None:
-        """A workspace's skill may have the name of one of the forge's."""
+    async def note_read(self, name: str, folder: Path, turn: Turn) -> None:
+        """A skill that is in every conversation says nothing about how this task was done."""
+        skills = await self._raven.service(SKILLS).all(turn.workspace)
+        if any(each.always and each.folder == folder for each in skills):
+            turn.state.setdefault(STANDING, []).append(name)
+            return
+        # A workspace's skill may have the name of one of the forge's.
         is_ours = folder.resolve() == (self._raven.home / "skills" / name).resolve()
         text = text_of(folder / "SKILL.md") if is_ours else None
         turn.state.setdefault(NAME, {})[name] = digest(text) if text else ""
@@ -41,18 +49,18 @@ class Watcher:
         now = self._raven.clock.now()
         seen = sighting_of(turn, reply, now, self._settings.min_steps)
         seen.is_asked = turn.request.origin == Origin.USER
-        if (
-            seen.case
-            or seen.reads
-            or seen.correction
-            or (seen.is_asked and now.date() != self._day)
-        ):
+        seen.standing = turn.state.get(STANDING, [])
+        begins_a_day = seen.is_asked and now.date() != self._day
+        if seen.case or seen.reads or seen.standing or seen.correction or begins_a_day:
             self._day = now.date() if seen.is_asked else self._day
             self._posting = asyncio.create_task(self._post(seen, self._posting))
 
     async def work(self, turn: Turn) -> bool:
         await self._flush()
         return await self._forge.work(turn)
+
+    async def count_call(self) -> None:
+        await self._forge.count_call()
 
     async def forget(self, session: str) -> None:
         await self._flush()

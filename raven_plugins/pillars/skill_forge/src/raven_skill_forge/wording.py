@@ -15,7 +15,7 @@ ACTIONS: dict[Action, str] = {
     "due": phrase("Consider `raven skills retire {name}`."),
 }
 REASONS: dict[Why, str] = {
-    "untrusted": phrase("It comes from a conversation with a stranger's text in it."),
+    "untrusted": phrase("Its conversation may have had a stranger's text in it."),
     "personal": phrase("It may repeat a personal detail."),
     "edited": phrase("It would replace what you wrote."),
     "always_ask": phrase("You asked to approve every draft."),
