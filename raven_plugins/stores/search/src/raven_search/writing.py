@@ -14,7 +14,7 @@ class Change:
 
     def __init__(self, db: Connection) -> None:
         self._db = db
-        self._has_removed = False
+        self._removed: dict[int, str] = {}
         # A text that only gets another key keeps its vector.
         self._spare_vectors: dict[tuple[str, str], bytes] = {}
         self._new: dict[str, tuple[str, str, str, str, int, str, str]] = {}
@@ -47,12 +47,8 @@ class Change:
         for key in keys:
             if row := self._db.execute(query, [well_formed(key)]).fetchone():
                 number, stems, title, text, vector = row
-                self._db.execute(
-                    "insert into words (words, rowid, stems) values ('delete', ?, ?)",
-                    [number, stems],
-                )
                 self._db.execute("delete from documents where id = ?", [number])
-                self._has_removed = True
+                self._removed[number] = stems
                 if vector:
                     self._spare_vectors[title, text] = vector
 
@@ -65,7 +61,12 @@ class Change:
     def finish(self) -> None:
         if self._new:
             self._insert()
-        if self._has_removed:
+        if self._removed:
+            # FTS5 writes out a segment whenever ids go down or another statement comes between.
+            self._db.executemany(
+                "insert into words (words, rowid, stems) values ('delete', ?, ?)",
+                sorted(self._removed.items()),
+            )
             # Until its segments are merged, FTS5 only marks the words of a text as deleted.
             self._db.execute("insert into words (words) values ('optimize')")
 
