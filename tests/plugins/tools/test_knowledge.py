@@ -225,6 +225,16 @@ def test_html_is_read_in_its_declared_encoding_and_none_is_guessed(put):
     assert list(report["problems"].values()) == ["it is not UTF-8 text; save it as UTF-8"]
 
 
+def test_html_with_unclosed_tags_is_read_to_its_end_or_refused(put):
+    put("old.html", "<font>line<br>" * 1500 + "otter")
+    put("deep.html", "<font>line<br>" * 3000 + "otter")
+    put("empty.html", "")
+    (report,) = data("add", "docs")
+    assert cited("otter") == [("old.html", "")]
+    deep, empty = (why for _, why in sorted(report["problems"].items()))
+    assert "nest too deeply" in deep and "no text" in empty
+
+
 def test_a_source_that_becomes_a_link_is_not_followed(put, workspace):
     put("a.md", "otter")
     data("add", "docs")

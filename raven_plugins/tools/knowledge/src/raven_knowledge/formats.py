@@ -49,12 +49,19 @@ def _pages(text: str) -> list[Part]:
 
 def _html(content: bytes) -> str:
     """All but its menus: a search for the article would lose parts of a document."""
-    from raven_web import text_of, tree_of
+    from lxml import html  # type: ignore[import-untyped]
+
+    from raven_web import text_of
 
     try:
-        tree = tree_of(text_of(content, "text/html", None, "strict"))
+        text = text_of(content, "text/html", None, "strict")
     except UnicodeError:
         raise RavenError(tr("it is not UTF-8 text; save it as UTF-8")) from None
+    # Tags that are never closed nest, and past its depth the parser drops the rest of the page.
+    parser = html.HTMLParser(encoding="utf-8", huge_tree=True)
+    tree = html.etree.fromstring(text.encode(), parser)
+    if any("depth" in each.message for each in parser.error_log.filter_from_fatals()):
+        raise RavenError(tr("its tags nest too deeply; print it to PDF"))
     if tree is None:
         return ""
     for unseen in tree.xpath("//script | //style | //template | //nav | //svg"):

@@ -13,6 +13,8 @@ from raven_knowledge.chunking import Part
 from raven_knowledge.formats import convert
 
 MAX_MEMORY_BYTES = 3 << 30
+# Above the depth to which HTML is parsed.
+MAX_RECURSION = 5000
 
 
 class Worker:
@@ -59,6 +61,7 @@ class Worker:
 def _serve() -> None:
     with suppress(ValueError, OSError):  # a Mac has no such limit
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+    sys.setrecursionlimit(MAX_RECURSION)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints is no answer

@@ -13,7 +13,7 @@ from raven_web.trust import ask_if_unsupplied, untrusted, untrusted_part
 
 if TYPE_CHECKING:
     from raven_web.fetching import download
-    from raven_web.reading import is_html, text_of, tree_of
+    from raven_web.reading import is_html, text_of
 
 __all__ = [
     "GUARD",
@@ -28,7 +28,6 @@ __all__ = [
     "is_html",
     "kind_of",
     "text_of",
-    "tree_of",
     "untrusted",
     "untrusted_part",
 ]

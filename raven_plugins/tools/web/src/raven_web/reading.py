@@ -3,7 +3,6 @@
 import re
 import warnings
 from contextlib import suppress
-from typing import Any
 from urllib.parse import urljoin
 
 import webencodings  # type: ignore[import-untyped]
@@ -46,24 +45,20 @@ def text_of(body: bytes, kind: str, charset: str | None, errors: str = "replace"
     return text
 
 
-def tree_of(html: str) -> Any:
-    """The root element, or None if there is none."""
-    # urllib3 says this when trafilatura is imported. Neither connects anywhere for us.
-    warnings.filterwarnings("ignore", "SOCKS support in urllib3")
-    from trafilatura import load_html
-
-    # A fragment is refused unless it looks like a document.
-    tree = load_html(html)
-    return load_html(f"<html><body>{html}</body></html>") if tree is None else tree
-
-
 def _page(html: str, url: str) -> str:
     if len(html) > MAX_HTML_CHARACTERS:
         raise ToolError(f"The page is over {MAX_HTML_CHARACTERS:,} characters of HTML.")
-    if (tree := tree_of(html)) is None:
-        return ""
+    # urllib3 says this when trafilatura is imported. Neither connects anywhere for us.
+    warnings.filterwarnings("ignore", "SOCKS support in urllib3")
     import trafilatura
 
+    # A fragment is refused unless it looks like a document.
+    tree = trafilatura.load_html(html)
+    if (
+        tree is None
+        and (tree := trafilatura.load_html(f"<html><body>{html}</body></html>")) is None
+    ):
+        return ""
     for base in tree.xpath("//base/@href")[:1]:
         with suppress(ValueError):
             url = urljoin(url, base)
