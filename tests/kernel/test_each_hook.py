@@ -11,6 +11,7 @@ from raven_kernel import (
     Ask,
     Caching,
     Decision,
+    Deny,
     Finding,
     Message,
     Model,
@@ -280,6 +281,16 @@ def test_prepare_request(raven):
 
     raven.use(hooks(prepare_request)).run("hi", say("Hello."))
     assert raven.model.requests[0].caching.ttl == "1h"
+
+
+def test_check_model_call(raven):
+    @hookimpl
+    def check_model_call(request):
+        return Deny("That is too much at once.") if len(request.messages[-1].text) > 99 else None
+
+    reply = raven.use(hooks(check_model_call)).run("hi " * 99)
+    assert (reply.error_kind, reply.error) == ("cap", "That is too much at once.")
+    assert not raven.model.requests
 
 
 def test_diagnose(raven):

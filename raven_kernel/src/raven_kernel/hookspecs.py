@@ -198,6 +198,14 @@ def check_tool_call(
     """
 
 
+@hookspec
+def check_model_call(request: ModelRequest, turn: Turn, settings: Any) -> Deny | None:
+    """Judge a fitted request before each attempt, retries and fallbacks included.
+
+    A denial ends the call, with its reason and the error kind `cap`.
+    """
+
+
 # Checks: Collected by `raven doctor`.
 
 

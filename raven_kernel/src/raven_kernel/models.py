@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from raven_kernel.advice import headline, report
+from raven_kernel.decisions import Deny
 from raven_kernel.errors import ConfigError, ModelError, suggest
 from raven_kernel.events import (
     Event,
@@ -127,6 +128,8 @@ class Models:
             try:
                 return await self._persist(replace(request, model=model), turn)
             except ModelError as error:
+                if error.kind == "cap":
+                    raise
                 failures.append((model, error))
                 if error.kind == "bad_request":
                     break
@@ -166,7 +169,7 @@ class Models:
         )
 
     async def _persist(self, request: ModelRequest, turn: Turn) -> ModelResponse:
-        model = request.model
+        model, hooks = request.model, self._raven.hooks
         emit = turn.emit if request.purpose == "main" else _ignore
         retries = shrinks = 0
         while True:
@@ -174,6 +177,9 @@ class Models:
             if _window(request).crowded and CROWDED not in request.memo:
                 request.memo[CROWDED] = True
                 await turn.emit(Notice(tr(CROWDED)))
+            verdict = await hooks.verdicts("check_model_call", request=fitted, turn=turn)
+            if isinstance(verdict, Deny):
+                raise ModelError("cap", verdict.reason)
             try:
                 await emit(ModelStarted(model.model))
                 response = await self.provider(model).complete(fitted, emit)

@@ -277,7 +277,7 @@ BAD_PLANNERS = {
 
 
 @pytest.mark.parametrize("name", BAD_PLANNERS)
-async def test_f40_a_bad_plan_ends_in_the_fallback_and_a_later_one_succeeds(
+async def test_a_bad_plan_ends_in_the_fallback_and_a_later_one_succeeds(
     start, agent, notices, name
 ):
     agent.planner = BAD_PLANNERS[name]
@@ -337,7 +337,7 @@ async def test_a_strangers_text_never_reaches_the_planner(start, agent):
     assert agent.seen[-1].messages[-1].untrusted
 
 
-async def test_f38_parallel_calls_stay_paired_and_shortened_arguments_are_json(start, agent):
+async def test_parallel_calls_stay_paired_and_shortened_arguments_are_json(start, agent):
     from raven_wire import chat_body
 
     padding = {"rows": [{"text": 'q"\\' * 20}] * 80}
@@ -353,7 +353,7 @@ async def test_f38_parallel_calls_stay_paired_and_shortened_arguments_are_json(s
     assert any("characters left out" in each for each in shown)
 
 
-async def test_f38_orphans_in_an_old_history_are_repaired(start, agent, workspace):
+async def test_orphans_in_an_old_history_are_repaired(start, agent, workspace):
     old = [
         Message("user", "old", turn="a"),
         replace(call("look", size=1), turn="a"),
@@ -368,9 +368,7 @@ async def test_f38_orphans_in_an_old_history_are_repaired(start, agent, workspac
 
 
 @pytest.mark.parametrize("protect_first", [0, 3])
-async def test_f39_the_current_task_stays_and_a_finished_one_is_finished(
-    start, agent, protect_first
-):
+async def test_the_current_task_stays_and_a_finished_one_is_finished(start, agent, protect_first):
     agent.steps = [call("look", size=900), say("The parser is fixed.")]
     agent.steps += [call("look", size=1200, label=f"file{n}") for n in range(40)]
     async with start(protect_first=protect_first) as raven:
@@ -384,7 +382,7 @@ async def test_f39_the_current_task_stays_and_a_finished_one_is_finished(
 
 
 @pytest.mark.parametrize("sizes", [[2_000_000], [40_000] * 6])
-async def test_f41_huge_results_fit_and_say_what_is_missing(start, agent, sizes):
+async def test_huge_results_fit_and_say_what_is_missing(start, agent, sizes):
     async with start(window=32_000, more={"limits.tool_output_characters": 3_000_000}) as raven:
         await chat(raven, 2)
         agent.steps = [together(*(call("look", size=n, label="begins") for n in sizes))]
@@ -396,7 +394,7 @@ async def test_f41_huge_results_fit_and_say_what_is_missing(start, agent, sizes)
 
 
 @pytest.mark.parametrize(("characters", "cut"), [(40_000, True), (10_000, False)])
-async def test_f42_chinese_is_counted_by_the_character(start, agent, characters, cut):
+async def test_chinese_is_counted_by_the_character(start, agent, characters, cut):
     async with start(window=32_000) as raven:
         for _ in range(characters // 1000):
             await raven.run("文" * 1000, session="s")

@@ -131,7 +131,7 @@ def test_any_text_survives_the_file_and_forgetting_it_restores_the_file(raven, e
     assert episodes.read_bytes() == before
 
 
-def test_f47_mixed_chinese_and_english(raven):
+def test_mixed_chinese_and_english(raven):
     raven.call_tool("remember", text="明天去桂林部署redis服务")
     for query in ("桂林", "redis", "桂林 部署"):
         assert "明天去桂林部署redis服务" in raven.call_tool("recall", query=query)
@@ -252,7 +252,7 @@ def test_recall_keeps_to_its_budget(raven, profile):
 @pytest.mark.parametrize(
     "other", [BEN, in_group(BEN), in_group(ANA), Actor(), replace(ANA, person="Ana")]
 )
-def test_f46_a_private_fact_reaches_nobody_else(raven, other):
+def test_a_private_fact_reaches_nobody_else(raven, other):
     raven.run(LOCKER, call("remember", text=LOCKER), "ok", session="ana", actor=ANA)
     annotate(raven, notes("Ana has locker 4417", section="Identity"))
     raven.model.requests.clear()
@@ -368,7 +368,7 @@ def test_a_stored_session_is_queued_once(raven):
     assert raven.call_tool("recall", query="rows") == "- Rows"
 
 
-def test_f48_a_cut_reply_changes_nothing_and_writers_take_turns(raven, profile):
+def test_a_cut_reply_changes_nothing_and_writers_take_turns(raven, profile):
     class Cutter:
         name = "cutter"
         is_on = True
@@ -449,7 +449,7 @@ def test_two_ravens_lose_no_note(raven):
 
 
 @pytest.mark.parametrize("origin", [Origin.USER, Origin.CRON, Origin.SUBAGENT, None])
-def test_f16_one_event_before_and_one_after_a_memory_tool(raven, origin):
+def test_one_event_before_and_one_after_a_memory_tool(raven, origin):
     if origin:
         raven.run("Go", call("remember", text="tea"), "ok", origin=origin)
     else:
@@ -560,7 +560,7 @@ def test_a_piped_or_attached_page_stays_out_of_the_profile(cli, endpoint, write,
 
 
 @pytest.mark.parametrize("other", [BEN, in_group(ANA), in_group(Actor())])
-def test_f46_no_other_tool_finds_a_private_fact(raven, other):
+def test_no_other_tool_finds_a_private_fact(raven, other):
     """The workspace holds Raven's home, and every approval is given."""
     raven.use("files").use("shell").use("curator")
     raven.approves, home = True, raven.home

@@ -57,7 +57,7 @@ def test_with_no_skill_to_read_the_request_is_as_without_the_plugin(cli, endpoin
     assert request() == request("--without", "skills")
 
 
-def test_f49_odd_files_load_and_a_broken_one_is_listed(raven, write):
+def test_odd_files_load_and_a_broken_one_is_listed(raven, write):
     write("skills/a/SKILL.md", "\ufeff---\nname: a\ndescription: Has a mark\n---\nA")
     write("skills/b/SKILL.md", "---\nname: b\ndescription: Use when: deploying\n---\nB")
     write("skills/c/SKILL.md", "---\nname: c\ndescription: Open\nC")
@@ -67,7 +67,7 @@ def test_f49_odd_files_load_and_a_broken_one_is_listed(raven, write):
 
 
 @pytest.mark.parametrize("others", [0, 2, 300])
-def test_f50_skills_added_in_a_conversation_are_offered_next(raven, mine, tmp_path, others):
+def test_skills_added_in_a_conversation_are_offered_next(raven, mine, tmp_path, others):
     raven.use("places", readable=[str(tmp_path / "allowed")])
     for number in range(others):
         plant_skill(mine, f"old-{number}")

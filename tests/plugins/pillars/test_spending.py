@@ -33,7 +33,7 @@ from support.plugins import hooks, toolbox
 
 # A call of `Billed` costs $1, and is estimated at $1: 1,000 tokens of output.
 PRICE = {"input": 0, "output": 1000}
-F44_PRICE = {"input": 2, "cache_read": 0.2, "output": 10}
+LIST_PRICE = {"input": 2, "cache_read": 0.2, "output": 10}
 
 
 class Billed(ScriptedModel):
@@ -109,14 +109,16 @@ def messages_answer(streamed):
 
 
 @pytest.mark.parametrize("streamed", [True, False])
-@pytest.mark.parametrize("provider", ["openai", "anthropic"])
-async def test_f44_cached_tokens_are_billed_once(spender, second_endpoint, provider, streamed):
-    counts = {"prompt_tokens": 10_000, "completion_tokens": 500}
+@pytest.mark.parametrize(
+    ("provider", "sent"), [("openai", 10_000), ("openai", 2000), ("anthropic", 2000)]
+)
+async def test_cached_tokens_are_billed_once(spender, second_endpoint, provider, sent, streamed):
+    counts = {"prompt_tokens": sent, "completion_tokens": 500}
     counts["prompt_tokens_details"] = {"cached_tokens": 8000}
     answer = chat_answer(streamed, counts) if provider == "openai" else messages_answer(streamed)
     second_endpoint.will(answer)
     settings = {"base_url": second_endpoint.url, "api_key": "k", "context_window": 100_000}
-    async with spender(f"{provider}/test", price=F44_PRICE, settings=settings) as raven:
+    async with spender(f"{provider}/test", price=LIST_PRICE, settings=settings) as raven:
         reply = await raven.run("Go.")
     assert (reply.text, reply.error) == ("a", None)
     total = report()["total"]
@@ -127,7 +129,7 @@ async def test_f44_cached_tokens_are_billed_once(spender, second_endpoint, provi
 async def test_cached_tokens_are_billed_once_through_litellm(spender, second_endpoint):
     second_endpoint.will(messages_answer(streamed=True))
     settings = {"base_url": second_endpoint.root, "api_key": "k", "context_window": 100_000}
-    async with spender("litellm/anthropic/claude-x", price=F44_PRICE, settings=settings) as raven:
+    async with spender("litellm/anthropic/claude-x", price=LIST_PRICE, settings=settings) as raven:
         assert (await raven.run("Go.")).text == "a"
     assert report()["total"]["cost"] == 0.0106
 

@@ -108,7 +108,7 @@ class Checker:
         own: Json = {"workspace": self.workspace, "model": self.judge, "only": only}
         options = self.options | own
         if not (self.judge or Raven(**options).settings.model):
-            options["model"] = self.raven.models.primary().model
+            options["model"] = self.raven.config.settings.model
         async with Raven(**options) as raven:
             chosen = raven.config.plugin_settings("evals", Settings).judge_model
             model = raven.models.primary() if self.judge else chosen

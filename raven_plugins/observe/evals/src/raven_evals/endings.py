@@ -9,7 +9,7 @@ Verdict = Literal["pass", "fail", "infra"]
 
 STOPPED = "evals.stopped"
 OF_THE_ENVIRONMENT = {
-    *("auth", "billing", "config", "not_found", "rate_limit"),
+    *("auth", "billing", "cap", "config", "not_found", "rate_limit"),
     *("incomplete", "network", "server", "timeout"),
 }
 

@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator
 
 from raven_kernel import (
+    Deny,
     Event,
     ModelRequest,
-    ModelResponse,
     Raven,
     Service,
     SlashCommand,
@@ -41,16 +41,15 @@ async def call_model(request: ModelRequest, turn: Turn) -> None:
     await turn.raven.service(spending.SPENDING).admit(request, turn)
 
 
-@hookimpl(specname="call_model", trylast=True)
-async def call_within_caps(request: ModelRequest, turn: Turn) -> ModelResponse | None:
-    return await turn.raven.service(spending.SPENDING).call_within_caps(request, turn)
+@hookimpl(trylast=True)
+async def check_model_call(request: ModelRequest, turn: Turn) -> Deny | None:
+    return await turn.raven.service(spending.SPENDING).attempt(request, turn)
 
 
 @hookimpl(trylast=True)
 async def prepare_request(
     request: ModelRequest, turn: Turn, settings: Settings
 ) -> ModelRequest | None:
-    await turn.raven.service(spending.SPENDING).attempt(request, turn)
     return cache.with_breakpoints(request, turn, settings)
 
 

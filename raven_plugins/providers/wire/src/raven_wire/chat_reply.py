@@ -129,9 +129,10 @@ def _merge_block(blocks: list[Json], fragment: Json) -> None:
 
 def _usage(usage: Json) -> Usage:
     details = usage.get("prompt_tokens_details") or {}
-    return Usage(
-        int(usage.get("prompt_tokens") or 0),
-        int(usage.get("completion_tokens") or 0),
-        int(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0),
-        int(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0),
-    )
+    sent = int(usage.get("prompt_tokens") or 0)
+    read = int(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0)
+    wrote = int(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0)
+    # A total below its parts leaves out what it cannot hold.
+    if read + wrote > sent:
+        sent += wrote + (read if read > sent else 0)
+    return Usage(sent, int(usage.get("completion_tokens") or 0), read, wrote)

@@ -31,7 +31,6 @@ class Call:
         self.sent: ModelRequest | None = None
         """The request as it was fitted for the last attempt."""
         self.attempting = False
-        self.can_halt = False
 
     async def so_far(self) -> Usage:
         return Usage(await self.input_tokens(), estimate_tokens("".join(self.streamed)))

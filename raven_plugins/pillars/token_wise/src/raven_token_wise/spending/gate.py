@@ -1,7 +1,6 @@
 """Lets a call start only within the caps, and warns as they come near."""
 
 from raven_kernel import (
-    ErrorKind,
     Model,
     ModelError,
     Origin,
@@ -41,8 +40,7 @@ class Gate:
             if purpose != "main" or origin != Origin.USER:
                 topic = ("refused", self._books.today, origin, purpose)
                 await self._books.tell_once(call.turn, topic, refusal)
-            kind: ErrorKind = "cap" if purpose == "main" else "billing"
-            raise ModelError(kind, refusal)
+            raise ModelError("cap", refusal)
 
     async def warn(self, turn: Turn, entry: Entry, model: Model) -> None:
         if entry.cost is None and not self._counts_tokens:

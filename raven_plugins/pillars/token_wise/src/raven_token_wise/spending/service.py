@@ -6,6 +6,7 @@ from typing import Self
 
 from raven_kernel import (
     REHEARSAL,
+    Deny,
     Event,
     Model,
     ModelAnswered,
@@ -31,13 +32,6 @@ from raven_token_wise.spending.entries import Entry, Outcome
 from raven_token_wise.spending.gate import Gate
 
 MAYBE_BILLED = {"incomplete", "timeout"}
-
-
-class Halt(BaseException):
-    """Carries a refusal out of the kernel's retries, which skip a hook that raises an error."""
-
-    def __init__(self, refusal: ModelError) -> None:
-        self.refusal = refusal
 
 
 class Spending:
@@ -66,30 +60,20 @@ class Spending:
             await self.gate.reserve(call)
         CURRENT.set(call)
 
-    async def call_within_caps(self, request: ModelRequest, turn: Turn) -> ModelResponse | None:
-        """The kernel's own way to the model, at which `attempt` can stop a retry."""
-        if not (self.gate.caps and (call := current(turn))):
-            return None
-        call.can_halt = True
-        try:
-            return await self._raven.models.call(request, turn)
-        except Halt as halt:
-            call.attempting = False
-            raise halt.refusal from None
-
-    async def attempt(self, fitted: ModelRequest, turn: Turn) -> None:
+    async def attempt(self, fitted: ModelRequest, turn: Turn) -> Deny | None:
         """A fallback needs a reservation of its own, and so does a retry after a billed attempt."""
         if not (call := current(turn)) or call.request.memo is not fitted.memo:
-            return
+            return None
         covered = call.hold and call.model == fitted.model
         call.sent, call.model = fitted, fitted.model
-        if call.can_halt and not covered:
+        if self.gate.caps and not covered:
             try:
                 await self.gate.reserve(call)
             except ModelError as refusal:
-                raise Halt(refusal) from None
+                return Deny(str(refusal))
         # A side call does not say when its attempts begin.
         call.attempting = fitted.purpose != "main"
+        return None
 
     async def see(self, event: Event, turn: Turn | None) -> None:
         if self._raven.find(REHEARSAL):
