@@ -53,8 +53,8 @@ class Batches:
             if len(self._raven.services) < services:
                 outcome.status = "postponed"
                 return
-            capped = isinstance(error, ModelError) and error.kind == "billing"
-            outcome.status = "capped" if capped and not batch.vendor_refused else "failed"
+            capped = isinstance(error, ModelError) and error.kind == "cap"
+            outcome.status = "capped" if capped else "failed"
             redactor, why = self._raven.find(REDACTOR), explain(error)
             outcome.reason = shorten(redactor.mask(why) if redactor else why, 1000)
         finally:

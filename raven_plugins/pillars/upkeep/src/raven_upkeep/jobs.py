@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from raven_kernel import Event, ModelFailed, Origin, Raven, Turn, Usage
+from raven_kernel import Event, Origin, Raven, Turn, Usage
 
 Job = Callable[[Turn], Awaitable[bool]]
 """Does one small batch, commits it, and says whether more is waiting."""
@@ -36,10 +36,8 @@ class Batch(Turn):
         self.model_calls = 0
         self.holds_model = False
         """It has a model that serves one request at a time."""
-        self.vendor_refused = False
 
     async def emit(self, event: Event) -> None:
-        self.vendor_refused |= isinstance(event, ModelFailed) and event.kind == "billing"
         if self.place == "foreground":
             await super().emit(event)
         else:
