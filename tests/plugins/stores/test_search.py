@@ -66,7 +66,7 @@ async def index(path):
 
 @pytest.mark.parametrize("embedder", [None, Words()], ids=["keywords", "vectors"])
 @pytest.mark.parametrize("strict", [False, True])
-async def test_f47_mixed_text_is_found_by_each_of_its_words(embedder, strict):
+async def test_mixed_text_is_found_by_each_of_its_words(embedder, strict):
     async with Index(None, embedder) as index:
         await index.add(notes(TRIP, "晚上去海边"))
         for query in ("桂林", "redis", "桂林 部署"):
