@@ -3,6 +3,7 @@
 import atexit
 import gc
 import inspect
+import os
 import sys
 from typing import Any
 
@@ -103,3 +104,5 @@ def main() -> None:
     gc.freeze()
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    # Otherwise pydantic reads every installed distribution once more, for plugins of its own.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")

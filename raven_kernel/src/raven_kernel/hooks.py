@@ -1,6 +1,5 @@
 """Calls hooks. pluggy keeps and checks them, but cannot await, so the walking is done here."""
 
-import asyncio
 import inspect
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -15,6 +14,7 @@ from raven_kernel.decisions import Ask, Decision, Deny
 from raven_kernel.errors import RavenError, explain, suggest
 from raven_kernel.events import Event
 from raven_kernel.language import english, tr
+from raven_kernel.patience import Overrun, within
 from raven_kernel.plugins import Plugin
 from raven_kernel.threads import in_thread, invoke
 from raven_kernel.tools import Tool
@@ -33,10 +33,6 @@ PHASE_FIELDS = {
 }
 UNDECIDED = Decision()
 UNTIMED = {"fit_history"}
-
-
-class Overrun(RavenError):
-    pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +58,19 @@ class HookResult(NamedTuple):
     seconds: float
 
 
+class _Manager(pluggy.PluginManager):
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
+        """Most of a module's names are plainly no hooks, and pluggy's own look is slow."""
+        if inspect.ismodule(plugin) and not hasattr(vars(plugin).get(name), "raven_impl"):
+            return None
+        return super().parse_hookimpl_opts(plugin, name)
+
+
 class Hooks:
     def __init__(self, seconds: float, report: Report) -> None:
         self._seconds = seconds
         self._report = report
-        self._manager = pluggy.PluginManager("raven")
+        self._manager = _Manager("raven")
         self._manager.add_hookspecs(hookspecs)
         self._plugins: dict[str, Plugin] = {}
         self._chains: dict[str | type, list[Implementation]] = {}
@@ -146,12 +150,12 @@ class Hooks:
         elif inspect.isgeneratorfunction(each.function):
             manager = _threaded(each.function(**picked))
         else:
-            return await self._limited(invoke(each.function, **picked))
-        result = await self._limited(manager.__aenter__())
+            return await within(self._seconds, invoke(each.function, **picked))
+        result = await within(self._seconds, manager.__aenter__())
 
         async def leave() -> None:
             try:
-                await self._limited(manager.__aexit__(None, None, None))
+                await within(self._seconds, manager.__aexit__(None, None, None))
             except Exception as error:
                 await self._report(
                     each.plugin.name, tr("{hook} failed to stop", hook=each.hook), error, None
@@ -270,7 +274,7 @@ class Hooks:
         result, failure, began = None, None, time.perf_counter()
         try:
             work = invoke(each.function, **each.pick(arguments))
-            result = await (work if each.hook in UNTIMED else self._limited(work))
+            result = await (work if each.hook in UNTIMED else within(self._seconds, work))
         except Exception as error:
             failure = error
         for watcher in self.watchers:
@@ -280,21 +284,6 @@ class Hooks:
             raise failure
         if result is not None and not isinstance(result, expected):
             raise RavenError(tr("it cannot return a {kind}", kind=type(result).__name__))
-        return result
-
-    async def _limited(self, work: Awaitable[T]) -> T:
-        try:
-            async with asyncio.timeout(self._seconds) as limit:
-                result = await work
-        except TimeoutError:
-            if not limit.expired():
-                raise
-        if limit.expired():
-            text = tr(
-                "it took more than {seconds:g} s (the setting limits.hook_seconds)",
-                seconds=self._seconds,
-            )
-            raise Overrun(text)
         return result
 
 
