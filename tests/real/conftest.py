@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -55,20 +56,12 @@ def llama_program():
 
 
 @pytest.fixture(scope="module")
-def llama_server(llama_program, gguf_file, tmp_path_factory):
+def llama_server(gguf_file, tmp_path_factory):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     server = SimpleNamespace(root=f"http://127.0.0.1:{port}", key="the-servers-own-key")
-    options = {
-        "--model": gguf_file,
-        "--host": "127.0.0.1",
-        "--port": port,
-        "--api-key": server.key,
-        "--ctx-size": SERVER_WINDOW,
-        "--parallel": 1,
-        "--temp": 0,
-    }
-    command = [llama_program, "--jinja", *(str(word) for pair in options.items() for word in pair)]
+    script = Path(__file__).with_name("serve_model.py")
+    command = [sys.executable, script, gguf_file, str(port), server.key, str(SERVER_WINDOW)]
     environment = os.environ | {"OMP_WAIT_POLICY": "passive"}
     log = tmp_path_factory.mktemp("llama-server") / "log"
     with (

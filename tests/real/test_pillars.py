@@ -9,8 +9,8 @@ WINDOW = 2048
 
 async def test_a_small_models_plans_never_fail_a_turn(llama_server, workspace, cli):
     history = []
-    for number in range(6):
-        note = f"Day {number}: " + "There was nothing whatever to report. " * 14
+    for number in range(10):
+        note = f"Day {number}: " + "There was nothing whatever to report. " * 8
         history += [
             Message("user", note, turn=f"t{number}"),
             Message("assistant", "Noted.", turn=f"t{number}"),
