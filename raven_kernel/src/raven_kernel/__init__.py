@@ -101,6 +101,7 @@ from raven_kernel.session import (
 )
 from raven_kernel.settings import Model, Price
 from raven_kernel.slash import SlashCommand
+from raven_kernel.spine import Spine
 from raven_kernel.text import estimate_tokens, shorten, visible, well_formed
 from raven_kernel.threads import in_thread
 from raven_kernel.tools import Tool, tool
@@ -187,6 +188,7 @@ __all__ = [
     "SessionInfo",
     "SessionStore",
     "SlashCommand",
+    "Spine",
     "StreamingOutlet",
     "TextDelta",
     "Tool",

@@ -59,6 +59,7 @@ class Raven:
     settings   dotted keys that outrank the environment and the file
     services   objects that outrank the plugins' own, such as an approver
     listener   called with each event that is not internal and its turn, from start-up on
+    spine      one that several Ravens share; whoever made it closes it
     """
 
     def __init__(
@@ -76,6 +77,7 @@ class Raven:
         home: StrPath | None = None,
         services: Mapping[Service[Any], object] | None = None,
         listener: Listener | None = None,
+        spine: Spine | None = None,
     ) -> None:
         self.home = Path(os.path.expanduser(home)).resolve() if home else default_home()
         self.workspace = _folder(workspace or ".")
@@ -97,11 +99,13 @@ class Raven:
         self.hooks = Hooks(limits.hook_seconds, self.report)
         self.tools = Registry(self)
         self.delivery = Delivery(self.report)
-        self.spine = Spine(self._run_turn, limits.user_turns, limits.system_turns)
+        self._own_spine = Spine(self.run_turn, limits.user_turns, limits.system_turns)
+        self.spine = spine or self._own_spine
         self._host = Host(self, plugins, without, only)
         self.plugins = self._host.plugins
         self._stack: AsyncExitStack | None = None
         self._submitted: set[asyncio.Task[Reply]] = set()
+        self._running: set[asyncio.Task[Reply]] = set()
         self._holds_stream = False
 
     async def __aenter__(self) -> Self:
@@ -118,7 +122,7 @@ class Raven:
         stack, self._stack = self._stack, None
         async with stack or AsyncExitStack():
             await asyncio.sleep(0)  # lets what was just submitted reach its lane
-            await self.spine.close()
+            await self._own_spine.close()
             for task in self._submitted:
                 asyncio.get_running_loop().call_soon(task.cancel)
             await asyncio.gather(*self._submitted, return_exceptions=True)
@@ -151,6 +155,19 @@ class Raven:
         task.add_done_callback(self._submitted.discard)
         return task
 
+    async def run_turn(self, request: TurnRequest, control: Control) -> Reply:
+        """What a scheduler calls when a request's time has come."""
+        LANGUAGE.set(self.settings.language)
+        if task := asyncio.current_task():
+            self._running.add(task)
+            task.add_done_callback(self._running.discard)
+        return await runner.run_turn(Turn(self, request, control))
+
+    async def idle(self) -> None:
+        """Wait until all that was submitted here, or runs here, has ended."""
+        while busy := {task for task in self._submitted | self._running if not task.done()}:
+            await asyncio.wait(busy)
+
     async def stop(self, session: str) -> bool:
         """Cancel the session's running turn. False if there is none."""
         return await self.spine.stop(session)
@@ -173,7 +190,7 @@ class Raven:
 
     async def deliver(self, reply: Reply, turn: Turn) -> Reply:
         """Send a further reply of a turn, through `after_send` like its last one."""
-        reply = await runner.outbound(reply, turn)
+        reply = await runner.outbound(replace(reply, final=False), turn)
         await self.delivery.send(turn.request.actor, reply, turn)
         return reply
 
@@ -229,9 +246,6 @@ class Raven:
         except Exception as error:
             log_warning(self, "A turn could not be dispatched", error, turn=request.id)
             return Turn(self, request).reply("", "failed", explain(error), "internal")
-
-    async def _run_turn(self, request: TurnRequest, control: Control) -> Reply:
-        return await runner.run_turn(Turn(self, request, control))
 
     def _require_running(self) -> None:
         if self._stack is None:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from raven_kernel.events import Event
 from raven_kernel.hooks import Report
 from raven_kernel.language import tr
-from raven_kernel.messages import Image
+from raven_kernel.messages import File, Image
 from raven_kernel.threads import invoke
 from raven_kernel.turns import Actor, Reply, Turn, new_id
 
@@ -27,13 +27,20 @@ class StreamingOutlet(Outlet, Protocol):
 
 @dataclass(frozen=True)
 class Incoming:
-    """A message from a chat. `id` is the same if the platform delivers it again."""
+    """A message from a chat. `id` is the same if the platform delivers it again.
+
+    `person` is an id that the platform vouches for, and `name` what they call themselves. In a
+    group, a message is `addressed` to Raven by a mention or by a reply to it.
+    """
 
     text: str
     chat: str
     person: str = ""
     images: tuple[Image, ...] = ()
     private: bool = True
+    name: str = ""
+    addressed: bool = False
+    files: tuple[File, ...] = ()
     id: str = field(default_factory=new_id)
 
 

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from raven_kernel.errors import RavenError
@@ -22,6 +22,28 @@ class Ticket(Control):
     reply: asyncio.Future[Reply]
     task: asyncio.Task[Reply] | None = None
     riders: list["Ticket"] = field(default_factory=list)
+    slot: asyncio.Semaphore | None = None
+
+    async def take_slot(self, pool: asyncio.Semaphore | None) -> None:
+        if pool:
+            await pool.acquire()
+            self.slot = pool
+
+    def leave_slot(self) -> asyncio.Semaphore | None:
+        pool, self.slot = self.slot, None
+        if pool:
+            pool.release()
+        return pool
+
+    @asynccontextmanager
+    async def step_aside(self) -> AsyncIterator[None]:
+        pool = self.leave_slot()
+        try:
+            yield
+        finally:
+            # A turn that is being stopped must not first queue for a slot.
+            if not self.stopped:
+                await self.take_slot(pool)
 
     def settle(self, reply: Reply | None = None) -> None:
         """Answer it, and the injections that it took in. Without a reply, it was cancelled."""
@@ -57,10 +79,20 @@ class Lane:
 class Spine:
     def __init__(self, run: Runner, user_turns: int, system_turns: int) -> None:
         self._run = run
-        self._user_pool = asyncio.Semaphore(user_turns)
-        self._system_pool = asyncio.Semaphore(system_turns)
+        self._sizes = 0, 0
+        self.resize(user_turns, system_turns)
         self._lanes: dict[str, Lane] = {}
         self._started: set[str] = set()
+
+    def resize(self, user_turns: int, system_turns: int) -> None:
+        """Turns that run or wait already keep to the old pools."""
+        if self._sizes != (user_turns, system_turns):
+            self._sizes = user_turns, system_turns
+            self._user_pool, self._system_pool = map(asyncio.Semaphore, self._sizes)
+
+    @property
+    def running(self) -> int:
+        return len(self._started)
 
     async def dispatch(self, request: TurnRequest) -> Reply:
         """Queue the request and wait for its reply. Cancelling the wait cancels the turn."""
@@ -99,11 +131,17 @@ class Spine:
         await asyncio.wait([lane.running.task])
         return True
 
-    async def close(self) -> None:
+    async def close(self, patience: float = 0) -> None:
+        """Turns that have started get that many seconds to end. All others are cancelled."""
         lanes = list(self._lanes.values())
         for lane in lanes:
             while lane.waiting:
                 lane.waiting.pop().settle()
+            if lane.running and lane.running.request.id not in self._started:
+                lane.running.cancel()
+        if patience and (workers := [lane.worker for lane in lanes if lane.worker]):
+            await asyncio.wait(workers, timeout=patience)
+        for lane in lanes:
             if lane.running:
                 lane.running.cancel()
         await asyncio.gather(
@@ -127,12 +165,13 @@ class Spine:
         request = ticket.request
         pool = self._user_pool if request.origin == Origin.USER else self._system_pool
         # A running parent may be waiting for this turn, which must not then wait for its slot.
-        async with nullcontext() if request.parent in self._started else pool:
-            self._started.add(request.id)
-            try:
-                return await self._run(request, ticket)
-            finally:
-                self._started.discard(request.id)
+        await ticket.take_slot(None if request.parent in self._started else pool)
+        self._started.add(request.id)
+        try:
+            return await self._run(request, ticket)
+        finally:
+            self._started.discard(request.id)
+            ticket.leave_slot()
 
 
 def _may_join(ticket: Ticket, running: TurnRequest) -> bool:

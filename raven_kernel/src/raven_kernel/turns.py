@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from enum import StrEnum
 from hashlib import sha256
@@ -105,7 +105,10 @@ class CallSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class Reply:
-    """How a turn ended. `trace` is the turn's id; `error` may quote a vendor, `error_kind` not."""
+    """How a turn ended. `trace` is the turn's id; `error` may quote a vendor, `error_kind` not.
+
+    One that is sent while its turn goes on is not `final`.
+    """
 
     text: str = ""
     status: TurnStatus = "answered"
@@ -116,6 +119,7 @@ class Reply:
     tool_calls: tuple[CallSummary, ...] = ()
     error: str | None = None
     error_kind: str | None = None
+    final: bool = True
 
 
 class Injection(Protocol):
@@ -133,6 +137,10 @@ class Control:
 
     def take_injection(self) -> Injection | None:
         return None
+
+    def step_aside(self) -> AbstractAsyncContextManager[None]:
+        """Meanwhile, another turn may have this one's place."""
+        return nullcontext()
 
 
 class Turn:
@@ -168,7 +176,7 @@ class Turn:
 
     @asynccontextmanager
     async def waiting_for_a_person(self) -> AsyncIterator[None]:
-        """One question at a time, with the running tools' clocks stopped."""
+        """One question at a time, with the running tools' clocks stopped and the slot given up."""
         async with self._asking:
             now = asyncio.get_running_loop().time
             running = (each for each in self.time_limits if not each.expired())
@@ -176,7 +184,8 @@ class Turn:
             for limit in left:
                 limit.reschedule(None)
             try:
-                yield
+                async with self.control.step_aside():
+                    yield
             finally:
                 for limit in left.keys() & self.time_limits:
                     limit.reschedule(now() + left[limit])

@@ -1,0 +1,187 @@
+"""The inbox and the outbox, in one SQLite file, so that a reply and its receipt are one commit."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from pydantic import TypeAdapter
+
+from raven_channels import Letter
+from raven_kernel import Clock, RavenError, TurnRequest, open_private, tr
+
+T = TypeVar("T")
+
+FORMAT = 1
+SEEN_SECONDS = 30 * 24 * 3600
+SCHEMA = """
+CREATE TABLE seen (id TEXT PRIMARY KEY, at REAL) WITHOUT ROWID;
+CREATE INDEX seen_at ON seen (at);
+CREATE TABLE inbox (
+    number INTEGER PRIMARY KEY, id TEXT UNIQUE, session TEXT, request BLOB, restarts DEFAULT 0);
+CREATE TABLE outbox (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, channel TEXT, chat TEXT, letter BLOB, since REAL,
+    attempts DEFAULT 0, due DEFAULT 0, failed DEFAULT 0, error DEFAULT '');
+CREATE INDEX outbox_chat ON outbox (channel, chat, failed);
+"""
+REQUEST, LETTER = TypeAdapter(TurnRequest), TypeAdapter(Letter)
+_POSTED = "SELECT number, channel, letter, since, attempts, due, failed, error FROM outbox"
+
+
+@dataclass(frozen=True)
+class Posted:
+    """A letter in the outbox. Times are Unix seconds. One that has `failed` waits for a person."""
+
+    number: int
+    channel: str
+    letter: Letter
+    since: float
+    attempts: int
+    due: float
+    failed: bool
+    error: str
+
+
+class Mailbox:
+    """One thread does all its work, so calls take effect in the order that they were made."""
+
+    def __init__(self, home: Path, clock: Clock) -> None:
+        self.file, self._clock = home / "gateway" / "mailbox.db", clock
+        self._thread = ThreadPoolExecutor(1, "mailbox")
+        self._db: sqlite3.Connection | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._close))
+        self._thread.shutdown()
+
+    async def has_seen(self, id: str) -> bool:
+        return bool(await self._rows("SELECT 1 FROM seen WHERE id = ?", id))
+
+    async def receive(
+        self, id: str, request: TurnRequest | None, reply: tuple[str, Letter] | None = None
+    ) -> bool:
+        """False if the message has been seen."""
+
+        def work(db: sqlite3.Connection) -> bool:
+            if new := db.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", (id, now)).rowcount:
+                if request:
+                    row = id, request.session, REQUEST.dump_json(request)
+                    db.execute("INSERT INTO inbox (id, session, request) VALUES (?, ?, ?)", row)
+                if reply:
+                    _post(db, *reply, now)
+            return bool(new)
+
+        now = self._now()
+        return await self._run(work)
+
+    async def answer(self, id: str, reply: tuple[str, Letter] | None = None) -> None:
+        """The request leaves the inbox as its reply enters the outbox, and only once."""
+
+        def work(db: sqlite3.Connection) -> None:
+            if db.execute("DELETE FROM inbox WHERE id = ?", (id,)).rowcount and reply:
+                _post(db, *reply, now)
+
+        now = self._now()
+        await self._run(work)
+
+    async def unanswered(self) -> list[tuple[TurnRequest, int]]:
+        """At a start: each request, with how many starts have found it first in its session."""
+        firsts = "SELECT min(number) FROM inbox GROUP BY session"
+        await self._rows(f"UPDATE inbox SET restarts = restarts + 1 WHERE number IN ({firsts})")
+        rows = await self._rows("SELECT request, restarts FROM inbox ORDER BY number")
+        return [(REQUEST.validate_json(request), restarts) for request, restarts in rows]
+
+    async def post(self, channel: str, letter: Letter) -> None:
+        now = self._now()
+        await self._run(lambda db: _post(db, channel, letter, now))
+
+    async def chats_with_letters(self, channel: str) -> list[str]:
+        query = "SELECT DISTINCT chat FROM outbox WHERE channel = ? AND NOT failed"
+        return [chat for (chat,) in await self._rows(query, channel)]
+
+    async def next_letter(self, channel: str, chat: str) -> Posted | None:
+        query = f"{_POSTED} WHERE channel = ? AND chat = ? AND failed = 0 ORDER BY number LIMIT 1"
+        return next(map(_posted, await self._rows(query, channel, chat)), None)
+
+    async def letters(self) -> list[Posted]:
+        return list(map(_posted, await self._rows(f"{_POSTED} ORDER BY number")))
+
+    async def update(self, posted: Posted) -> None:
+        await self._rows(
+            "UPDATE outbox SET (letter, since, attempts, due, failed, error) = (?, ?, ?, ?, ?, ?) "
+            "WHERE number = ?",
+            *(LETTER.dump_json(posted.letter), posted.since, posted.attempts, posted.due),
+            *(posted.failed, posted.error, posted.number),
+        )
+
+    async def remove(self, number: int) -> None:
+        await self._rows("DELETE FROM outbox WHERE number = ?", number)
+
+    async def counts(self) -> dict[str, int]:
+        inbox = "(SELECT count(*) FROM inbox)"
+        (row,) = await self._rows(f"SELECT {inbox}, total(NOT failed), total(failed) FROM outbox")
+        return dict(zip(("inbox", "outbox", "failed"), map(int, row), strict=True))
+
+    async def forget_old_ids(self) -> None:
+        query = "DELETE FROM seen WHERE at < ? AND id NOT IN (SELECT id FROM inbox)"
+        await self._rows(query, self._now() - SEEN_SECONDS)
+
+    def _now(self) -> float:
+        return self._clock.now().timestamp()
+
+    async def _rows(self, query: str, *values: object) -> list[Any]:
+        return await self._run(lambda db: db.execute(query, values).fetchall())
+
+    async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        def transaction() -> T:
+            self._db = self._db or self._open()
+            with self._db as db:
+                return work(db)
+
+        try:
+            # Shielded, or a cancelled caller would take its write out of the queue.
+            return await asyncio.shield(asyncio.wrap_future(self._thread.submit(transaction)))
+        except (sqlite3.Error, OSError) as error:
+            text = tr(
+                "The mailbox {file} cannot be used: {why}. Check the disk and the file's rights.",
+                file=self.file,
+                why=error,
+            )
+            raise RavenError(text) from error
+
+    def _close(self) -> None:
+        if self._db:
+            self._db.close()
+
+    def _open(self) -> sqlite3.Connection:
+        open_private(self.file, "ab").close()
+        db = sqlite3.connect(self.file)
+        db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON"
+        )
+        if not (found := db.execute("PRAGMA user_version").fetchone()[0]):
+            db.executescript(f"BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT")
+        elif found != FORMAT:
+            db.close()
+            raise RavenError(
+                tr("{file} was written by a newer Raven. Upgrade to open it.", file=self.file)
+            )
+        return db
+
+
+def _post(db: sqlite3.Connection, channel: str, letter: Letter, now: float) -> None:
+    row = channel, letter.chat, LETTER.dump_json(letter), now
+    db.execute("INSERT INTO outbox (channel, chat, letter, since) VALUES (?, ?, ?, ?)", row)
+
+
+def _posted(row: Any) -> Posted:
+    number, channel, letter, since, attempts, due, failed, error = row
+    return Posted(
+        number, channel, LETTER.validate_json(letter), since, attempts, due, bool(failed), error
+    )

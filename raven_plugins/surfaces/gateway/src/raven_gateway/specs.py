@@ -1,0 +1,40 @@
+"""The gateway's own hooks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from raven_kernel import Incoming, Raven, Service, TurnRequest, hookspec
+
+if TYPE_CHECKING:
+    from raven_gateway.service import Gateway
+
+GATEWAY: Service[Gateway] = Service("gateway")
+"""Present in every Raven that a gateway runs."""
+
+
+@dataclass(frozen=True)
+class Handled:
+    """The message starts no turn. If there is a `reply`, the chat gets it."""
+
+    reply: str = ""
+
+
+@hookspec
+def admit_message(
+    channel: str, message: Incoming, raven: Raven, settings: Any
+) -> TurnRequest | Handled | None:
+    """Say what becomes of a message that has not been seen before. The first result wins.
+
+    With none, it is dropped. A request is stored before the platform gets its acknowledgement.
+    """
+
+
+@hookspec
+def serve(gateway: Gateway, raven: Raven, settings: Any) -> None:
+    """Start what runs for as long as the gateway does, `yield`, and then stop it.
+
+    It lives through a reload, unless the plugin's settings change. So `raven` is a small one of the
+    plugin's own, and turns go to `gateway`.
+    """
