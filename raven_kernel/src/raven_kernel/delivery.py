@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from raven_kernel.events import Event
 from raven_kernel.hooks import Report
 from raven_kernel.language import tr
-from raven_kernel.messages import File, Image
+from raven_kernel.messages import Image
 from raven_kernel.threads import invoke
 from raven_kernel.turns import Actor, Reply, Turn, new_id
 
@@ -40,7 +40,6 @@ class Incoming:
     private: bool = True
     name: str = ""
     addressed: bool = False
-    files: tuple[File, ...] = ()
     id: str = field(default_factory=new_id)
 
 

@@ -14,14 +14,14 @@ def escaped(text):
 
 
 @pytest.mark.parametrize(("piece", "count"), [("😀", 5000), ("!", 4000), (FAMILY, 2000)])
-def test_f62_parts_fit_after_formatting_and_split_no_character(piece, count):
+def test_parts_fit_after_formatting_and_split_no_character(piece, count):
     parts = list(split(piece * count, 4096, escaped))
     assert "".join(parts) == piece * count and len(parts) > 1
     assert all(escaped(part) <= 4096 and not part.replace(piece, "") for part in parts)
 
 
 @pytest.mark.parametrize("code", ["print('hello')\n" * 600, "x" * 9000 + "\n"])
-def test_f62_a_code_block_is_closed_and_opened_again(code):
+def test_a_code_block_is_closed_and_opened_again(code):
     parts = list(split(f"```python\n{code}```", 4096, escaped))
     inner = [re.fullmatch(r"(?s)```python\n(.*)\n```", part)[1] for part in parts]
     assert "".join(inner).replace("\n", "") == code.replace("\n", "")

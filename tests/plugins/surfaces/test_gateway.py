@@ -106,6 +106,7 @@ def gateway(platform, model, tools, clock, events, write):
         return Gateway(
             plugins=[platform.plugin(), door or open_door(), provider, tools.plugin, *more],
             only=["sessions"],
+            without=["access", "control"],
             settings={f"plugins.gateway.{key}": value for key, value in settings.items()},
             services={CLOCK: clock},
             listener=lambda event, turn: events.append(event),
@@ -133,7 +134,7 @@ async def sleeps(clock, at_least):
     clock.slept.clear()
 
 
-async def test_f61_a_message_that_comes_again_is_answered_once(gateway, platform, model):
+async def test_a_message_that_comes_again_is_answered_once(gateway, platform, model):
     async with gateway() as running:
         for _ in range(2):
             platform.write("hello", id="m1")
@@ -248,6 +249,7 @@ async def test_letters_keep_their_order_through_faults_and_a_restart(gateway, pl
         await sleeps(clock, 1)
         await running.say("chat", "b", "other")
         await platform.sees(1, "b")
+    clock.slept.clear()
     async with gateway() as running:
         await sleeps(clock, 0.5)
         await clock.advance(timedelta(seconds=2))
@@ -267,7 +269,7 @@ async def test_what_cannot_be_delivered_is_kept_and_holds_nothing_up(gateway, pl
 
 
 @pytest.mark.parametrize("refused", ["edit", "upload"])
-async def test_f64_a_streamed_reply_waits_out_a_429_and_ends_as_one_copy(
+async def test_a_streamed_reply_waits_out_a_429_and_ends_as_one_copy(
     gateway, platform, model, clock, refused
 ):
     platform.edit_seconds = 1
@@ -303,7 +305,7 @@ async def test_a_preview_from_before_a_restart_becomes_the_reply(gateway, platfo
     assert platform.texts() == ["one: hello"]
 
 
-async def test_f65_a_poll_that_hangs_is_replaced_even_if_it_will_not_stop(gateway, platform, clock):
+async def test_a_poll_that_hangs_is_replaced_even_if_it_will_not_stop(gateway, platform, clock):
     platform.stall_seconds, working, release = 40, platform.receive, asyncio.Event()
 
     async def hanging():
@@ -407,7 +409,7 @@ async def test_a_server_restarts_only_when_its_settings_change(gateway, write):
     assert running.log == ["start a", "stop a", "start b", "stop b"]
 
 
-async def test_f21_a_second_gateway_is_refused_and_a_stale_lock_is_not_in_the_way(gateway, write):
+async def test_a_second_gateway_is_refused_and_a_stale_lock_is_not_in_the_way(gateway, write):
     write("gateway/lock", "1\n")
     async with gateway():
         with pytest.raises(ConfigError, match="already runs"):

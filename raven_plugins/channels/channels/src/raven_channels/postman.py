@@ -42,7 +42,8 @@ class Postman:
         """Yields the letter as it stands after each part that has arrived."""
         transport, chat = self.transport, letter.chat
         parts: list[str | Path] = [*split(letter.text, transport.limit, transport.size)]
-        for number, each in enumerate((parts + [*letter.files])[letter.sent :], letter.sent):
+        parts += letter.files
+        for number, each in enumerate(parts[letter.sent :], letter.sent):
             key = f"{letter.key}-{number}"
             if not isinstance(each, str):
                 await self._call(chat, transport.upload(chat, each, key), UPLOAD_SECONDS)

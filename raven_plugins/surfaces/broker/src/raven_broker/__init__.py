@@ -3,10 +3,14 @@
 import asyncio
 from dataclasses import dataclass
 from typing import Literal, Protocol
+from unicodedata import normalize
 
 from raven_kernel import Origin, Service, Turn, hookimpl
 
 __all__ = ["BROKER", "Answer", "Broker", "Question", "Respondent"]
+
+YES = ("y", "yes", "是", "是的", "好", "好的", "可以", "同意", "允许")
+NO = ("n", "no", "否", "不", "不要", "不行", "不可以", "不同意", "不允许", "拒绝")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +23,25 @@ class Question:
     recommended: int | None = None
     seconds: float = 600
     kind: Literal["question", "approval"] = "question"
+
+    def understand(self, typed: str) -> "Answer":
+        """What a person means by a line. To an approval, a plain no gives an empty answer."""
+        numbers = [str(index + 1) for index in range(len(self.choices))]
+        if self.kind == "approval":
+            # A Chinese keyboard may type wide letters and digits, and a full stop of its own.
+            word = normalize("NFKC", typed).lower().rstrip("。")
+            if word in YES:
+                return Answer(0)
+            if word in numbers:
+                return Answer(int(word) - 1)
+            return Answer(text="" if word in NO else typed)
+        # A choice that is itself a number wins over the number of another.
+        if typed in self.choices:
+            return Answer(self.choices.index(typed))
+        first, _, note = typed.partition(":")
+        if first in numbers and not note[:1].isdigit():
+            return Answer(int(first) - 1, note.strip())
+        return Answer(text=typed) if typed else Answer(self.recommended)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from raven_gateway import specs
 from raven_gateway.settings import Settings
 from raven_gateway.specs import GATEWAY, Handled
+from raven_kernel import Raven, SlashCommand, Turn, hookimpl, phrase, tr
 
 if TYPE_CHECKING:
     from raven_gateway.service import Gateway
@@ -12,6 +13,19 @@ if TYPE_CHECKING:
 __all__ = ["GATEWAY", "Gateway", "Handled", "Settings"]
 
 hookspecs = [specs]
+
+
+async def _new(argument: str, turn: Turn) -> str:
+    request = turn.request
+    await turn.raven.service(GATEWAY).mailbox.renew(request.session, request.id[:12])
+    await turn.raven.stop(request.session)
+    return tr("This is a new conversation.")
+
+
+@hookimpl
+async def register_slash_commands(raven: Raven) -> list[SlashCommand]:
+    new = SlashCommand("new", phrase("start a new conversation"), _new)
+    return [new] if raven.find(GATEWAY) else []
 
 
 def __getattr__(name: str) -> object:

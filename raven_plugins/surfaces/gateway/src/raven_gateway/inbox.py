@@ -5,7 +5,8 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
-from raven_channels import Letter
+from raven_channels import Letter, WithAttachments
+from raven_gateway.attaching import attach
 from raven_gateway.line import letter_of
 from raven_gateway.specs import Handled
 from raven_kernel import SESSIONS, Incoming, RavenError, Reply, TurnRequest, explain, tr
@@ -72,9 +73,17 @@ class Inbox:
         id = sha256(ascii((channel, message.chat, message.id)).encode()).hexdigest()[:24]
         if await self._mailbox.has_seen(id):
             return
-        match await self._admit(channel, message):
+        outcome = await self._admit(channel, message)
+        files = message.attachments if isinstance(message, WithAttachments) else ()
+        if isinstance(outcome, TurnRequest) and not (files or outcome.images):
+            questions = self._gateway.questions
+            outcome = await questions.take_answer(outcome.actor, message.text) or outcome
+        match outcome:
             case TurnRequest() as request:
-                if await self._mailbox.receive(id, request := replace(request, id=id)):
+                session = await self._mailbox.session_of(request.session)
+                request = replace(request, id=id, session=session)
+                request = await attach(request, files) if files else request
+                if await self._mailbox.receive(id, request):
                     self._start(request)
             case Handled(text):
                 reply = (channel, Letter(message.chat, id, text)) if text else None

@@ -23,6 +23,7 @@ class Line:
         self.postman = Postman(transport, clock)
         self.outbox = Outbox(name, self.postman, gateway.mailbox, clock, complain)
         self._listening = Listening(transport, clock, partial(gateway.inbox.take, name), complain)
+        self.left_previews: set[str] = set()
         self._listener: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
@@ -37,6 +38,11 @@ class Line:
         self.stop_listening()
         self.postman.close()
         await self.outbox.close(seconds)
+
+    async def leave_preview(self, turn: str) -> None:
+        """After a question, the answer comes as a new message, below it."""
+        if await self.postman.end_preview(turn) is not None:
+            self.left_previews.add(turn)
 
     def status(self) -> Json:
         health = self._listening.health
@@ -63,6 +69,10 @@ class Pigeonhole:
         letter = letter_of(chat, reply)
         if reply.final and (line := gateway.lines.get(channel)):
             letter = replace(letter, preview=await line.postman.end_preview(reply.trace))
+            if reply.trace in line.left_previews:
+                line.left_previews.remove(reply.trace)
+                # The preview has used the turn's key, and a platform would drop a second copy.
+                letter = replace(letter, key=f"{letter.key}-below")
         if reply.final and reply.trace in gateway.inbox:
             await gateway.inbox.answer(reply, channel, letter)
         elif letter.text or letter.files:

@@ -16,6 +16,7 @@ from raven_kernel import Clock, RavenError, TurnRequest, open_private, tr
 T = TypeVar("T")
 
 FORMAT = 1
+NAME_KEPT = 100
 SEEN_SECONDS = 30 * 24 * 3600
 SCHEMA = """
 CREATE TABLE seen (id TEXT PRIMARY KEY, at REAL) WITHOUT ROWID;
@@ -25,6 +26,7 @@ CREATE TABLE inbox (
 CREATE TABLE outbox (
     number INTEGER PRIMARY KEY AUTOINCREMENT, channel TEXT, chat TEXT, letter BLOB, since REAL,
     attempts DEFAULT 0, due DEFAULT 0, failed DEFAULT 0, error DEFAULT '');
+CREATE TABLE renewed (conversation TEXT PRIMARY KEY, session TEXT UNIQUE);
 CREATE INDEX outbox_chat ON outbox (channel, chat, failed);
 """
 REQUEST, LETTER = TypeAdapter(TurnRequest), TypeAdapter(Letter)
@@ -109,6 +111,11 @@ class Mailbox:
         query = f"{_POSTED} WHERE channel = ? AND chat = ? AND failed = 0 ORDER BY number LIMIT 1"
         return next(map(_posted, await self._rows(query, channel, chat)), None)
 
+    async def holds(self, channel: str, chat: str, key: str) -> bool:
+        """Whether that letter's text has yet to arrive."""
+        rows = await self._rows(f"{_POSTED} WHERE channel = ? AND chat = ?", channel, chat)
+        return any(each.letter.key == key for each in map(_posted, rows))
+
     async def letters(self) -> list[Posted]:
         return list(map(_posted, await self._rows(f"{_POSTED} ORDER BY number")))
 
@@ -122,6 +129,21 @@ class Mailbox:
 
     async def remove(self, number: int) -> None:
         await self._rows("DELETE FROM outbox WHERE number = ?", number)
+
+    async def session_of(self, conversation: str) -> str:
+        """A conversation's session has its name, until `/new` gives it another."""
+        rows = await self._rows("SELECT session FROM renewed WHERE conversation = ?", conversation)
+        return rows[0][0] if rows else conversation
+
+    async def renew(self, session: str, mark: str) -> None:
+        """The same mark gives the same new session, so this may be repeated."""
+
+        def work(db: sqlite3.Connection) -> None:
+            query = "SELECT conversation FROM renewed WHERE session = ?"
+            (name,) = db.execute(query, (session,)).fetchone() or (session,)
+            db.execute("REPLACE INTO renewed VALUES (?, ?)", (name, f"{name[:NAME_KEPT]}~{mark}"))
+
+        await self._run(work)
 
     async def counts(self) -> dict[str, int]:
         inbox = "(SELECT count(*) FROM inbox)"

@@ -32,7 +32,7 @@ class Residents:
         """Start, stop and restart what that generation's settings call for."""
         wanted = {name: each for name, each in raven.plugins.items() if _is_resident(each)}
         for name, resident in list(self._running.items()):
-            if name not in wanted or wanted[name].settings != resident.settings:
+            if name not in wanted or _values(wanted[name]) != resident.settings:
                 await self._running.pop(name).stack.aclose()
         self.failures = {}
         for name in (name for name in wanted if name not in self._running):
@@ -65,7 +65,12 @@ class Residents:
                 stack.push_async_callback(line.close, LAST_LETTERS_SECONDS)
                 stack.callback(gateway.lines.pop, channel)
                 await line.open()
-            return Resident(plugin.settings, stack.pop_all())
+            return Resident(_values(plugin), stack.pop_all())
+
+
+def _values(plugin: Plugin) -> object:
+    """A plugin in a file is imported anew by each Raven, and has another `Settings` class."""
+    return plugin.settings and plugin.settings.model_dump()
 
 
 def _is_resident(plugin: Plugin) -> bool:

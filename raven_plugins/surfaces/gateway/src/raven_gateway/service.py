@@ -7,12 +7,14 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
+from raven_broker import BROKER
 from raven_channels import Letter
 from raven_gateway.generations import Generation
 from raven_gateway.inbox import Inbox
 from raven_gateway.line import Line, Pigeonhole, new_key
 from raven_gateway.lock import only_gateway
 from raven_gateway.mailbox import Mailbox
+from raven_gateway.questions import Questions
 from raven_gateway.residents import Residents
 from raven_gateway.settings import Settings
 from raven_gateway.specs import GATEWAY
@@ -28,6 +30,7 @@ from raven_kernel import (
     Reply,
     Spine,
     Turn,
+    TurnEnded,
     TurnRequest,
     explain,
     make_private_folder,
@@ -37,6 +40,8 @@ from raven_kernel import (
 from raven_upkeep import UPKEEP
 
 DAY = 24 * 3600
+# On in a gateway, unless they are turned off or not installed.
+COMPANIONS = ("access", "control")
 
 
 class Gateway:
@@ -55,6 +60,7 @@ class Gateway:
         self.spine = Spine(self._run_turn, 1, 1)
         self.mailbox = Mailbox(self.home, self.clock)
         self.inbox = Inbox(self)
+        self.questions = Questions(self)
         self.lines: dict[str, Line] = {}
         self.stopping = asyncio.Event()
         self.reload_error = ""
@@ -92,7 +98,10 @@ class Gateway:
         return settings
 
     def submit(self, request: TurnRequest) -> asyncio.Task[Reply]:
-        """A turn that is not stored first, for a caller who waits and can ask again."""
+        """A turn that is not stored first, for a caller who waits and can ask again.
+
+        To follow `/new`, take its session from `mailbox.session_of`.
+        """
         if self.inbox.closing:
             raise RavenError(tr("The gateway is stopping."))
         return self.raven.submit(request)
@@ -140,7 +149,7 @@ class Gateway:
 
     def tell(self, text: str, source: str = "gateway") -> None:
         """A warning for whoever runs the gateway."""
-        self._hear(Notice(f"{source}: {text}", plugin=source), None)
+        self.hear(Notice(f"{source}: {text}", plugin=source), None)
 
     def build(self, **changes: Any) -> Raven:
         options = self._options | changes
@@ -150,11 +159,11 @@ class Gateway:
             # Whatever `plugins` names is on in spite of `only`.
             wanted = set(changes["only"])
             options["plugins"] = [each for each in options["plugins"] if name_of(each) in wanted]
-        return Raven(**options, listener=self._hear, spine=self.spine)
+        return Raven(**options, listener=self.hear, spine=self.spine)
 
     async def _add_generation(self, first: bool = False) -> None:
         number = 1 if first else self._current.number + 1
-        generation = Generation(number, self.build(workspace=self._workspace()))
+        generation = Generation(number, self._build_whole())
         self._generations.append(generation)
         await generation.start(self._generations.remove)
         raven = generation.raven
@@ -171,6 +180,8 @@ class Gateway:
         # Old names stay, since a request for a channel that has gone may still be waiting.
         for name in {*raven.delivery.outlets, *(() if first else self.raven.delivery.outlets)}:
             raven.delivery.outlets[name] = Pigeonhole(name, self)
+            if broker := raven.find(BROKER):
+                broker.attach(self.questions, name)
         if not first:
             self._current.retire()
         self._current = generation
@@ -178,10 +189,21 @@ class Gateway:
         if upkeep := raven.find(UPKEEP):
             upkeep.start()
 
-    def _workspace(self) -> Path:
+    def _build_whole(self) -> Raven:
+        unstarted = Raven(**self._options)
+        wanted = [
+            name
+            for name in COMPANIONS
+            if name in unstarted.plugins
+            and getattr(unstarted.config.switches(name), "enabled", True)
+        ]
+        plugins = [*self._options.get("plugins", ()), *wanted]
+        return self.build(workspace=self._workspace(unstarted), plugins=plugins)
+
+    def _workspace(self, unstarted: Raven) -> Path:
         if given := self._options.get("workspace"):
             return Path(given)
-        config = Raven(**self._options).config
+        config = unstarted.config
         if chosen := config.plugin_settings("gateway", Settings).workspace:
             return Path(config.file.parent / chosen.expanduser())
         make_private_folder(own := self.home / "workspace")
@@ -190,9 +212,11 @@ class Gateway:
     async def _run_turn(self, request: TurnRequest, control: Control) -> Reply:
         return await self.raven.run_turn(request, control)
 
-    def _hear(self, event: Event, turn: Turn | None) -> None:
+    def hear(self, event: Event, turn: Turn | None) -> None:
         if turn and (line := self.lines.get(turn.request.actor.channel)):
             line.follow(event, turn)
+        if isinstance(event, TurnEnded) and turn and event.reply.error:
+            self.tell(event.reply.error, source=turn.request.session)
         for listener in self.listeners:
             listener(event, turn)
 

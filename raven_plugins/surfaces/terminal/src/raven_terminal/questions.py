@@ -5,14 +5,10 @@ import os
 import sys
 import termios
 from contextlib import suppress
-from unicodedata import normalize
 
 from raven_broker import Answer, Question
 from raven_kernel import Turn, tr
 from raven_terminal.screen import Screen
-
-YES = ("y", "yes", "是", "是的", "好", "好的", "可以", "同意", "允许")
-NO = ("n", "no", "否", "不", "不要", "不行", "不可以", "不同意", "不允许", "拒绝")
 
 
 class Keyboard:
@@ -29,7 +25,7 @@ class Keyboard:
             termios.tcflush(keyboard, termios.TCIFLUSH)
             print(_hint(question), end=" ", file=sys.stderr, flush=True)
             line = await _read_line(keyboard)
-            return _understand(line.strip(), question) if line else Answer()  # Ctrl-D skips it
+            return question.understand(line.strip()) if line else Answer()  # Ctrl-D skips it
         except asyncio.CancelledError:
             print(file=sys.stderr)
             raise
@@ -66,25 +62,6 @@ def _hint(question: Question) -> str:
     if question.recommended is None:
         return tr("A number or your own words:")
     return tr("A number or your own words; Enter takes the recommended one:")
-
-
-def _understand(typed: str, question: Question) -> Answer:
-    numbers = [str(index + 1) for index in range(len(question.choices))]
-    if question.kind == "approval":
-        # A Chinese keyboard may type wide letters and digits, and a full stop of its own.
-        word = normalize("NFKC", typed).lower().rstrip("。")
-        if word in YES:
-            return Answer(0)
-        if word in numbers:
-            return Answer(int(word) - 1)
-        return Answer(text="" if word in NO else typed)
-    # A choice that is itself a number wins over the number of another.
-    if typed in question.choices:
-        return Answer(question.choices.index(typed))
-    first, _, note = typed.partition(":")
-    if first in numbers and not note[:1].isdigit():
-        return Answer(int(first) - 1, note.strip())
-    return Answer(text=typed) if typed else Answer(question.recommended)
 
 
 async def _read_line(keyboard: int) -> str:

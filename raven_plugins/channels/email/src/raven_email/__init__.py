@@ -1,0 +1,1 @@
+"""A channel for e-mail, by IMAP and SMTP."""

@@ -1,0 +1,1 @@
+"""Who may talk to the gateway, and with what rights."""

@@ -1,0 +1,1 @@
+"""The commands /model, /status and /usage, in every chat."""

@@ -1,0 +1,1 @@
+"""The gateway's control plane, health and metrics."""

@@ -1,0 +1,115 @@
+"""Questions and approvals that wait for an answer. They outlive a reload, as their turns do."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from raven_broker import Answer, Question
+from raven_channels import Letter, escaped, fenced
+from raven_gateway.line import new_key
+from raven_gateway.specs import Handled
+from raven_kernel import Actor, Event, RavenError, Turn, tr, visible
+
+if TYPE_CHECKING:
+    from raven_gateway.service import Gateway
+
+
+@dataclass(frozen=True)
+class QuestionAsked(Event):
+    id: str
+    question: Question
+
+
+@dataclass(frozen=True)
+class QuestionClosed(Event):
+    id: str
+
+
+@dataclass(frozen=True)
+class Pending:
+    """Whoever sets the result of `answer` has answered it."""
+
+    id: str
+    question: Question
+    turn: Turn
+    answer: asyncio.Future[Answer]
+
+
+class Questions:
+    """The broker's respondent for every channel. A plugin may attach it to one of its own."""
+
+    def __init__(self, gateway: "Gateway") -> None:
+        self._gateway = gateway
+        self.pending: dict[str, Pending] = {}
+
+    async def ask(self, question: Question, turn: Turn) -> Answer | None:
+        gateway, actor = self._gateway, turn.request.actor
+        pending = Pending(new_key(), question, turn, asyncio.get_running_loop().create_future())
+        try:
+            if line := gateway.lines.get(actor.channel):
+                await line.leave_preview(turn.request.id)
+                await gateway.post(
+                    actor.channel, Letter(actor.chat, pending.id, _in_full(question))
+                )
+            self.pending[pending.id] = pending
+            gateway.hear(QuestionAsked(pending.id, question), turn)
+            return await pending.answer
+        except asyncio.CancelledError:
+            if line and not turn.control.stopped:
+                with suppress(RavenError):
+                    await gateway.say(actor.channel, actor.chat, _lapsed(question))
+            raise
+        finally:
+            if self.pending.pop(pending.id, None):
+                gateway.hear(QuestionClosed(pending.id), turn)
+
+    def waits_for(self, actor: Actor) -> Pending | None:
+        """Only the person who was asked can answer, and only in that chat."""
+        open_ones = (each for each in self.pending.values() if not each.answer.done())
+        return next((each for each in open_ones if each.turn.request.actor == actor), None)
+
+    async def take_answer(self, actor: Actor, text: str) -> Handled | None:
+        """`None` if the text is an ordinary message, as all are until the question has arrived."""
+        pending, line = self.waits_for(actor), self._gateway.lines.get(actor.channel)
+        if not (pending and line and text.strip()):
+            return None
+        question, typed = pending.question, text.strip()
+        if typed.startswith("/") and typed[1:].split(" ")[0] in self._gateway.raven.slash_commands:
+            return None
+        # A yes that was meant for the last request must not grant one that nobody has seen.
+        if await self._gateway.mailbox.holds(actor.channel, actor.chat, pending.id):
+            return None
+        if pending.answer.done():
+            return None
+        answer = question.understand(typed)
+        if question.kind == "approval" and answer.text:
+            word, _, why = answer.text.replace("，", ",").replace(":", ",").partition(",")
+            if not word.strip() or question.understand(word.strip()) != Answer():
+                return Handled(f"{tr('This still waits for your answer.')}\n\n{_in_full(question)}")
+            answer = Answer(text=why.strip())
+        pending.answer.set_result(answer)
+        return Handled()
+
+
+def _in_full(question: Question) -> str:
+    choices = (
+        f"{index + 1}. {_line(choice)}{tr(' (recommended)') * (index == question.recommended)}"
+        for index, choice in enumerate(question.choices)
+    )
+    if question.kind == "approval":
+        hint = tr("Answer with a number, yes or no. A reason may follow: `no, because …`")
+    else:
+        hint = tr("Answer with a number, or in your own words.") * bool(question.choices)
+    detail = question.detail and fenced(visible(question.detail))
+    return "\n\n".join(filter(None, [_line(question.text), detail, "\n".join(choices), hint]))
+
+
+def _line(text: str) -> str:
+    return escaped(visible(text))
+
+
+def _lapsed(question: Question) -> str:
+    if question.kind == "approval":
+        return tr("The request has expired, which counts as a no.")
+    return tr("The question has expired.")
