@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from raven_gateway import Gateway
 from raven_kernel import (
     APPROVER,
     Actor,
@@ -26,6 +27,7 @@ from raven_kernel import (
 )
 from raven_kernel.testing import call, say
 from support.examples import ROOT
+from support.gateway import Platform
 from support.hook_reference import hook_names, reference
 from support.plugins import Answering, hooks, plugin, results, transcript
 
@@ -353,3 +355,36 @@ def test_skill_folders(raven, tmp_path):
     (tmp_path / "greet").mkdir()
     (tmp_path / "greet/SKILL.md").write_text("Greet people by name.")
     assert raven.call_tool("find_skill", query="people") == "- greet: Greet people by name."
+
+
+def in_a_gateway(raven, plugin, platform, until):
+    async def work():
+        plugins, without = [plugin, platform.plugin()], ["access", "control"]
+        async with Gateway(plugins=plugins, without=without, only=[], model=raven.model):
+            await until
+
+    raven.wait(work())
+
+
+def test_admit_message(raven):
+    @hookimpl(optionalhook=True, tryfirst=True)
+    def admit_message(message):
+        from raven_gateway import Handled
+
+        return Handled("pong") if message.text == "ping" else None
+
+    raven.use(mine := hooks(admit_message))
+    (platform := Platform()).write("ping")
+    in_a_gateway(raven, mine, platform, platform.sees(1))
+    assert platform.texts() == ["pong"]
+
+
+def test_serve(raven):
+    @hookimpl(optionalhook=True)
+    async def serve(gateway):
+        await gateway.say("chat", "a", "Raven is up.")
+        yield
+
+    raven.use(mine := hooks(serve))
+    in_a_gateway(raven, mine, platform := Platform(), platform.sees(1))
+    assert platform.texts() == ["Raven is up."]

@@ -12,6 +12,7 @@ from raven_kernel import Clock, RavenError, explain, tr
 LONGEST_PAUSE = 300
 GIVE_UP_SECONDS = 24 * 3600
 AT_ONCE = 32
+CLOCK_STEP = 0.001
 
 
 class Outbox:
@@ -59,7 +60,7 @@ class Outbox:
                 self._news.discard(chat)
                 try:
                     while posted := await self._mailbox.next_letter(self._channel, chat):
-                        if (wait := posted.due - self._now()) <= 0:
+                        if (wait := posted.due - self._now()) < CLOCK_STEP:
                             await self._attempt(posted)
                         elif not await self._pause(chat, wait):
                             return
