@@ -168,6 +168,14 @@ class Raven:
         while busy := {task for task in self._submitted | self._running if not task.done()}:
             await asyncio.wait(busy)
 
+    def command_in(self, text: str) -> slash.SlashCommand | None:
+        """The slash command that a person's message calls, if it calls one."""
+        if not text.startswith("/"):
+            return None
+        name, *argument = text.split(maxsplit=1)
+        command = self.slash_commands.get(name[1:])
+        return command if command and (command.takes_text or not argument) else None
+
     async def stop(self, session: str) -> bool:
         """Cancel the session's running turn. False if there is none."""
         return await self.spine.stop(session)
@@ -232,14 +240,12 @@ class Raven:
                 _reporting.reset(token)
 
     async def _dispatch(self, request: TurnRequest) -> Reply:
-        if request.origin == Origin.USER and request.text.startswith("/"):
-            name, *argument = request.text.split(maxsplit=1)
-            command = self.slash_commands.get(name[1:])
-            if command and (command.takes_text or not argument):
-                outcome = await runner.run_command(command, "".join(argument), Turn(self, request))
-                if isinstance(outcome, Reply):
-                    return outcome
-                request = replace(request, text=well_formed(outcome))
+        if request.origin == Origin.USER and (command := self.command_in(request.text)):
+            argument = "".join(request.text.split(maxsplit=1)[1:])
+            outcome = await runner.run_command(command, argument, Turn(self, request))
+            if isinstance(outcome, Reply):
+                return outcome
+            request = replace(request, text=well_formed(outcome))
         try:
             reply = await self.hooks.first("dispatch_turn", Reply, request=request, raven=self)
             return reply or await self.spine.dispatch(request)

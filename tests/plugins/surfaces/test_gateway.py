@@ -9,6 +9,7 @@ from raven_channels import RetryLater, Undeliverable
 from raven_gateway import Gateway
 from raven_kernel import (
     CLOCK,
+    Actor,
     Busy,
     ConfigError,
     File,
@@ -222,6 +223,16 @@ async def test_a_turn_that_is_cut_short_goes_on_and_runs_no_tool_twice(gateway, 
         await settled(running)
     assert platform.texts() == ["one: use slow, The call was cancelled and may have partly run."]
     assert tools.runs == 1
+
+
+async def test_a_command_that_a_crash_cut_short_is_not_run_again(gateway, platform):
+    async with gateway() as running:
+        actor = Actor(channel="chat", chat="a")
+        request = running.raven.request("/help", session="chat:a", actor=actor)
+        await running.mailbox.receive(request.id, request)
+    async with gateway():
+        (told,) = await platform.sees(1)
+    assert told.startswith("Raven restarted during /help.")
 
 
 async def test_a_message_that_had_joined_a_turn_is_not_answered_again(

@@ -48,8 +48,7 @@ class Inbox:
                     turn_of[request.session] = {}
             if turn_of[request.session].get(request.id, request.id) != request.id:
                 await self._mailbox.answer(request.id)  # it joined a turn, and shares that reply
-            elif restarts > MOST_RESTARTS:
-                text = tr("Raven stopped each time that it tried your message, and has given up.")
+            elif text := self._why_not_again(request, restarts):
                 self._open[request.id] = True
                 await self._settle(request, Reply(text=text, session="", trace=request.id))
             else:
@@ -68,6 +67,17 @@ class Inbox:
     async def idle(self) -> None:
         while busy := {task for task in self._taking | self._tasks if not task.done()}:
             await asyncio.wait(busy)
+
+    def _why_not_again(self, request: TurnRequest, restarts: int) -> str:
+        if restarts > MOST_RESTARTS:
+            return tr("Raven stopped each time that it tried your message, and has given up.")
+        # A command has no log to go on from, and a second /undo would undo more.
+        if (command := self._gateway.raven.command_in(request.text)) and not command.expands:
+            return tr(
+                "Raven restarted during /{name}. If it has not taken effect, send it again.",
+                name=command.name,
+            )
+        return ""
 
     async def _take(self, channel: str, message: Incoming) -> None:
         id = sha256(ascii((channel, message.chat, message.id)).encode()).hexdigest()[:24]

@@ -75,7 +75,7 @@ class Questions:
         if not (pending and line and text.strip()):
             return None
         question, typed = pending.question, text.strip()
-        if typed.startswith("/") and typed[1:].split(" ")[0] in self._gateway.raven.slash_commands:
+        if self._gateway.raven.command_in(typed):
             return None
         # A yes that was meant for the last request must not grant one that nobody has seen.
         if await self._gateway.mailbox.holds(actor.channel, actor.chat, pending.id):
