@@ -1,1 +1,87 @@
-"""Who may talk to the gateway, and with what rights."""
+"""The `access` plugin: who may talk to the gateway, and with what rights.
+
+A one-shot loads this too, so all else is imported when a gateway needs it.
+"""
+
+from dataclasses import replace
+
+from raven_access.settings import Settings
+from raven_gateway import GATEWAY, Handled
+from raven_kernel import (
+    Incoming,
+    ModelRequest,
+    Raven,
+    SlashCommand,
+    Turn,
+    TurnEnded,
+    TurnRequest,
+    TurnStarted,
+    hookimpl,
+    phrase,
+    tr,
+)
+
+__all__ = ["Settings"]
+
+requires = ["gateway"]
+watches = [TurnStarted, TurnEnded]
+
+
+@hookimpl(trylast=True)  # a channel that vouches for its callers itself comes first
+async def admit_message(
+    channel: str, message: Incoming, raven: Raven, settings: Settings
+) -> TurnRequest | Handled | None:
+    from raven_access.admission import Admission
+
+    return await Admission(channel, message, raven, settings).decide()
+
+
+@hookimpl
+async def register_slash_commands(raven: Raven) -> list[SlashCommand]:
+    """They need the sender's account, so a chat's are answered at admission."""
+
+    async def elsewhere(argument: str, turn: Turn) -> str:
+        return tr("Accounts are linked and unlinked only in a private chat.")
+
+    commands = [
+        SlashCommand("link", phrase("link another account of yours"), elsewhere, takes_text=True),
+        SlashCommand("unlink", phrase("end this account's link"), elsewhere),
+    ]
+    return commands if raven.find(GATEWAY) else []
+
+
+@hookimpl
+async def add_context(turn: Turn) -> str | None:
+    if not _is_in_group(turn):
+        return None
+    from raven_access import groups
+
+    return groups.context(turn)
+
+
+@hookimpl(tryfirst=True)
+async def before_model_call(
+    request: ModelRequest, turn: Turn, settings: Settings
+) -> ModelRequest | None:
+    if turn.request.actor.role == "owner":
+        return None
+    from raven_access import guests
+
+    return replace(request, system=guests.system_text(settings))
+
+
+@hookimpl
+async def on_event(event: TurnStarted | TurnEnded, turn: Turn | None) -> None:
+    if not (turn and _is_in_group(turn)):
+        return
+    from raven_access import groups
+
+    if isinstance(event, TurnStarted):
+        # Others' words come by the history, by the group's memory, and as a platform's quotes.
+        turn.untrusted = True
+    elif not (turn.request.ephemeral or turn.request.parent):
+        groups.hear_answer(event.reply.text, turn)
+
+
+def _is_in_group(turn: Turn) -> bool:
+    return not turn.request.actor.private and turn.raven.find(GATEWAY) is not None
