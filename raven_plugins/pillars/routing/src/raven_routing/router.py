@@ -1,5 +1,7 @@
 """Makes the choice, and says why."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
@@ -27,6 +29,7 @@ PURPOSES = ("main", "subagent", "curator", "judge", "sentinel", "memory", "skill
 MISSPELT_AT = 0.75
 RUNNERS_UP = 2
 QUOTED = 25
+CHOSEN_MODELS = Service[Callable[[Turn], list[Model]]]("chosen_models")
 
 
 @dataclass
@@ -63,6 +66,9 @@ class Router:
 
     async def choose(self, purpose: str, turn: Turn) -> Choice:
         choice, rules, examples = Choice(), self._rules, self.examples
+        if purpose == "main" and (own := self._the_conversations_own(turn)):
+            reason = tr("{model} answers: it was set with /model.", model=own[0].model)
+            return Choice("user", own, [reason])
         if purpose != "main":
             rules, examples = [], None
         elif turn.request.origin == Origin.SUBAGENT and "subagent" in self.purposes:
@@ -98,6 +104,12 @@ class Router:
             self._mind_the_window(choice, conversation, last)
             self._count_the_loss(choice, conversation, last)
         return choice
+
+    def _the_conversations_own(self, turn: Turn) -> list[Model]:
+        with suppress(ConfigError):  # whoever keeps the choice tells the person
+            if chosen := self._raven.find(CHOSEN_MODELS):
+                return chosen(turn)
+        return []
 
     def _by_purpose(self, choice: Choice, purpose: str, usual: list[Model]) -> None:
         if purpose in self.purposes:

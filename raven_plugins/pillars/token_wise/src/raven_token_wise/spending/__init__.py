@@ -23,4 +23,6 @@ async def _usage(argument: str, turn: Turn) -> str:
 
 
 WATCHES = [TurnStarted, ModelAnswered, ModelFailed, ModelCalled, SessionDeleted]
-SLASH_COMMANDS = [SlashCommand("usage", phrase("show what this session and today cost"), _usage)]
+SLASH_COMMANDS = [
+    SlashCommand("usage", phrase("show what this session and today cost"), _usage, takes_text=True)
+]
