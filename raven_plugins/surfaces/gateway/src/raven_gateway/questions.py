@@ -1,8 +1,10 @@
 """Questions and approvals that wait for an answer. They outlive a reload, as their turns do."""
 
 import asyncio
+import re
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from raven_broker import Answer, Question
@@ -13,6 +15,11 @@ from raven_kernel import Actor, Event, RavenError, Turn, tr, visible
 
 if TYPE_CHECKING:
     from raven_gateway.service import Gateway
+
+LAST_ANSWER = "gateway.last_answer"
+# A yes that comes sooner after the last answer is that one sent twice.
+TIME_TO_READ = timedelta(seconds=2)
+BEFORE_A_REASON = re.compile(r"[,.:;!\n，。：；！]|\s(?=because\b)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -82,14 +89,26 @@ class Questions:
             return None
         if pending.answer.done():
             return None
-        answer = question.understand(typed)
-        if question.kind == "approval" and answer.text:
-            word, _, why = answer.text.replace("，", ",").replace(":", ",").partition(",")
-            if not word.strip() or question.understand(word.strip()) != Answer():
-                return Handled(f"{tr('This still waits for your answer.')}\n\n{_in_full(question)}")
-            answer = Answer(text=why.strip())
+        now, state = self._gateway.clock.now(), pending.turn.state
+        if question.kind == "approval":
+            is_echo = LAST_ANSWER in state and abs(now - state[LAST_ANSWER]) < TIME_TO_READ
+            answer = _verdict(question, typed, may_choose=not is_echo)
+        else:
+            answer = question.understand(typed)
+        if answer is None:
+            return Handled(f"{tr('This still waits for your answer.')}\n\n{_in_full(question)}")
+        state[LAST_ANSWER] = now
         pending.answer.set_result(answer)
         return Handled()
+
+
+def _verdict(question: Question, typed: str, may_choose: bool) -> Answer | None:
+    """A no may have a reason. A yes stands alone, since what follows it may be a condition."""
+    if (whole := question.understand(typed.rstrip(".!！"))).choice is not None:
+        return whole if may_choose else None
+    word, *why = BEFORE_A_REASON.split(typed, maxsplit=1)
+    is_no = word.strip() and question.understand(word.strip()) == Answer()
+    return Answer(text="".join(why).strip()) if is_no else None
 
 
 def _in_full(question: Question) -> str:
