@@ -1,18 +1,16 @@
 """Brings an admitted message's files into the workspace, and tells the model of them."""
 
 import asyncio
-import re
 from dataclasses import replace
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from tempfile import mkdtemp
+from unicodedata import category, normalize
 
 from raven_channels import MAX_ATTACHMENT_BYTES, Attachment
 from raven_kernel import (
-    Image,
     RavenError,
     TurnRequest,
     english,
-    explain,
     in_thread,
     open_private,
     tr,
@@ -29,16 +27,19 @@ async def attach(request: TurnRequest, attachments: tuple[Attachment, ...]) -> T
     lines, images = [], list(request.images)
     deadline = asyncio.get_running_loop().time() + SECONDS
     for each in attachments[:MOST_FILES]:
-        name = _plain_name(each.name)
+        facts = {"name": _plain_name(each.name)}
         try:
             async with asyncio.timeout_at(deadline):
                 content = await _read(each)
-            path, image = await in_thread(_keep, request, name, content)
+            if request.actor.role == "owner":
+                facts["path"] = await in_thread(_keep, request.workspace, facts["name"], content)
+            elif not is_image(content):
+                raise RavenError(tr("a guest can send only pictures"))
+            if is_image(content):
+                images.append(await in_thread(load_image, content))
         except Exception as error:
-            lines.append(f"<attachment name={name!r} missing={english(explain(error))!r}/>")
-        else:
-            images += [image] if image else []
-            lines.append(f"<attachment name={name!r}{f' path={path!r}' if path else ''}/>")
+            facts["unseen" if "path" in facts else "missing"] = _why(error)
+        lines.append(f"<attachment {' '.join(f'{k}={v!r}' for k, v in facts.items())}/>")
     if more := len(attachments[MOST_FILES:]):
         lines.append(f"{more} more files were left out: a message may have {MOST_FILES}.")
     text = "\n\n".join(filter(None, [request.text, "\n".join(lines)]))
@@ -54,24 +55,27 @@ async def _read(attachment: Attachment) -> bytes:
     return bytes(content)
 
 
-def _keep(request: TurnRequest, name: str, content: bytes) -> tuple[str, Image | None]:
-    """Its path from the workspace, and the picture if it is one. A guest's file is not stored."""
-    image = load_image(content) if is_image(content) else None
-    if request.actor.role != "owner":
-        if image:
-            return "", image
-        raise RavenError(tr("a guest can send only pictures"))
+def _why(error: Exception) -> str:
+    """A library's words may quote a download's address, and the token in it."""
+    if isinstance(error, RavenError):
+        return english(str(error))
+    return (isinstance(error, OSError) and error.strerror) or type(error).__name__
+
+
+def _keep(workspace: Path, name: str, content: bytes) -> str:
+    """Gives its path from the workspace."""
     # The agent writes in the workspace too, so a link there must not lead the file elsewhere.
-    (inbox := request.workspace / "inbox").mkdir(mode=0o700, exist_ok=True)
+    (inbox := workspace / "inbox").mkdir(mode=0o700, exist_ok=True)
     if inbox.is_symlink():
         raise RavenError(tr("the workspace's inbox folder is a link"))
     path = inbox / mkdtemp(prefix="", dir=inbox) / name
     with open_private(path, "xb") as file:
         file.write(content)
-    return str(path.relative_to(request.workspace)), image
+    return str(path.relative_to(workspace))
 
 
 def _plain_name(name: str) -> str:
     last = PurePosixPath(name.replace("\\", "/")).name
-    plain = re.sub(r"[^\w .+()-]", "_", last).encode()[-NAME_BYTES:].decode(errors="ignore")
-    return plain.lstrip(". -") or "file"
+    letters = normalize("NFC", last[-NAME_BYTES:])
+    plain = "".join(c if category(c)[0] in "LMN" or c in " .+()-" else "_" for c in letters)
+    return plain.encode()[-NAME_BYTES:].decode(errors="ignore").lstrip(". -") or "file"
