@@ -41,6 +41,12 @@ class Postman:
     async def deliver(self, letter: Letter) -> AsyncIterator[Letter]:
         """Yields the letter as it stands after each part that has arrived."""
         transport, chat = self.transport, letter.chat
+        if letter.files and transport.encloses_files:
+            if not letter.sent:
+                whole = transport.enclose(chat, letter.text, letter.files, f"{letter.key}-0")
+                await self._call(chat, whole, UPLOAD_SECONDS)
+                yield replace(letter, sent=1)
+            return
         parts: list[str | Path] = [*split(letter.text, transport.limit, transport.size)]
         parts += letter.files
         for number, each in enumerate(parts[letter.sent :], letter.sent):

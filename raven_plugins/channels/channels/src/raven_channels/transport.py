@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +19,13 @@ class Transport(ABC):
     limit          the most that `size` may give for one message
     edit_seconds   the least time between two edits; `None` if messages cannot be edited
     stall_seconds  how long `receive` may go without a message or a `beat`
+    encloses_files whether a text and its files go as one message, by `enclose`
     """
 
     limit = sys.maxsize
     edit_seconds: float | None = None
     stall_seconds: float | None = None
+    encloses_files = False
     beats = 0
 
     @abstractmethod
@@ -42,6 +44,9 @@ class Transport(ABC):
 
     async def upload(self, chat: str, file: Path, key: str) -> None:
         await self.post(chat, tr("This channel cannot send the file {name}.", name=file.name), key)
+
+    async def enclose(self, chat: str, text: str, files: Sequence[Path], key: str) -> str:
+        raise NotImplementedError
 
     async def typing(self, chat: str) -> None:  # noqa: B027
         """Show for a few seconds that an answer is coming."""
