@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from raven_kernel import tool
+from raven_kernel import File, Turn, tool
 from raven_kernel.testing import ScriptedModel, call, say
 from support.checks import assert_valid_chat, assert_valid_history
 from support.endpoint import calls, chunk, events, part, refusal, says, uses
@@ -189,6 +189,39 @@ async def test_a_turn_submitted_again_goes_on_from_its_log(make_raven):
             replies.append((await raven.submit(request)).text)
     assert (replies, runs) == (["", "paid", "paid"], ["paid"])
     assert [each.role for each in model.requests[-1].messages] == ["user", "assistant", "tool"]
+
+
+async def test_a_turn_submitted_again_keeps_its_files_and_its_distrust(make_raven, workspace):
+    @tool
+    async def download(turn: Turn) -> File:
+        """Download."""
+        turn.untrusted = True
+        (workspace / "page.html").touch()
+        return File("page.html")
+
+    @tool
+    async def is_untrusted(turn: Turn) -> str:
+        """Say."""
+        return str(turn.untrusted)
+
+    model = ScriptedModel(call("download"), OSError("crash"), call("is_untrusted"), say("{result}"))
+    request = make_raven().request("get it", session="s")
+    for expected in ("", "True", "True"):
+        async with make_raven(model, toolbox(download, is_untrusted)) as raven:
+            reply = await raven.submit(request)
+        assert (reply.text, reply.files) == (expected, (File(workspace / "page.html"),))
+
+
+async def test_a_file_whose_name_cannot_be_stored_is_its_calls_error(make_raven, workspace):
+    @tool
+    async def export() -> File:
+        """Export."""
+        (path := workspace / "caf\udce9").touch()
+        return File(path)
+
+    async with make_raven(ScriptedModel(call("export"), say("{result}")), toolbox(export)) as raven:
+        reply = await raven.run("x")
+    assert (reply.text, reply.files) == ("Error: a file's path is not UTF-8. Rename it.", ())
 
 
 async def test_text_that_is_not_unicode_reaches_the_file_and_the_endpoint(make_raven, endpoint):

@@ -63,7 +63,7 @@ class Loop:
         self.draft = await turn.raven.models.request("main", turn, memo=self.session.memo)
         await self._close_calls("interrupted")
         if turn.request.id in self.session.turn_of:
-            answer = self._logged_answer()
+            answer = self._take_up()
         else:
             answer = await self._admit(turn.request)
         if answer is not None:
@@ -148,10 +148,12 @@ class Loop:
         await self._add(Message("user", text, joined, request.images, turn=own, injected=injected))
         return None
 
-    def _logged_answer(self) -> str | None:
-        """The answer of a turn that is submitted again, if it had got that far."""
+    def _take_up(self) -> str | None:
+        """Restore a turn that is submitted again. Gives its answer, if it had got that far."""
         messages, turn_id = self.session.messages, self.session.turn_of[self.turn.request.id]
         own = [message for message in messages if message.turn == turn_id]
+        self.turn.files.update(dict.fromkeys(file for each in own for file in each.files))
+        self.turn.untrusted |= any(each.untrusted for each in own)
         spoken = [message for message in own if message.role != "user" or message.text]
         if spoken and spoken[-1].role == "assistant":
             return spoken[-1].text

@@ -82,7 +82,8 @@ class Message:
     `context` is what the harness adds to a user's message, or says on its own: the time, recalled
     notes, a hook's remark. `opaque` holds what only the endpoint that wrote it may see again, such
     as a signature, under that model's `identity`. `injected` is the id of a request that joined
-    the `turn` later. A tool's result is `untrusted` if its turn was by then.
+    the `turn` later. A tool's result is `untrusted` if its turn was by then, and its `files`
+    are for the turn's reply.
     """
 
     role: Literal["user", "assistant", "tool"]
@@ -98,6 +99,7 @@ class Message:
     turn: str = ""
     injected: str | None = None
     untrusted: bool = False
+    files: tuple[File, ...] = ()
 
     def __post_init__(self) -> None:
         for name in ("text", "context", "reasoning"):

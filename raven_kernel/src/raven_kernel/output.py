@@ -41,6 +41,8 @@ def _with_files(result: ToolResult, turn: Turn) -> ToolResult:
     files = tuple(File(turn.workspace / file.path) for file in result.files)
     if missing := next((file for file in files if not os.path.isfile(file.path)), None):
         return ToolResult(f"Error: the tool's result {missing.path} is not a file.", status="error")
+    if any(well_formed(str(file.path)) != str(file.path) for file in files):
+        return ToolResult("Error: a file's path is not UTF-8. Rename it.", status="error")
     turn.files.update(dict.fromkeys(files))
     lines = [result.text, *(f"[The user gets the file {file.path}]" for file in files)]
     return replace(result, text="\n".join(filter(None, lines)), files=files)

@@ -207,6 +207,7 @@ class Turn:
             call_id=call.id,
             status=result.status,
             untrusted=self.untrusted,
+            files=result.files,
             turn=self.request.id,
         )
 
