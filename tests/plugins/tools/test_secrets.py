@@ -76,6 +76,7 @@ async def test_a_plugins_secret_setting_and_a_servers_key_are_masked(make_raven,
         class Settings(BaseModel):
             pin: SecretStr
             env: dict[str, SecretStr]
+            keys: list[SecretStr] = []
 
         @tool
         def fail(settings: Settings) -> None:

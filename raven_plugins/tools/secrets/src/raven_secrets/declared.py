@@ -23,6 +23,7 @@ def declared_in(value: object, name: str) -> Iterator[tuple[str, str]]:
             yield from declared_in(each, name)
     elif isinstance(value, BaseModel | dict):
         mixed = isinstance(value, dict) and name.endswith((".env", "headers"))
-        for key, each in dict(value).items():
+        # dict() would take a model with a field called `keys` for a mapping.
+        for key, each in value.items() if isinstance(value, dict) else value:
             if not mixed or SECRET_ENTRY.search(key):
                 yield from declared_in(each, f"{name}.{key}")
