@@ -1,7 +1,7 @@
 """For a platform that pushes its messages: a callback on one side, and `receive` on the other."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 
 from raven_kernel import Incoming
 
@@ -16,13 +16,22 @@ class Doorway:
         self._queue.put_nowait((message, stored))
         return await stored
 
-    async def messages(self) -> AsyncIterator[Incoming]:
-        while True:
-            message, stored = await self._queue.get()
-            taken = False
-            try:
-                yield message
-                taken = True
-            finally:
-                if not stored.done():
-                    stored.set_result(taken)
+    async def messages(self) -> AsyncGenerator[Incoming, None]:
+        """When it ends, whoever still waits is told so."""
+        try:
+            while True:
+                message, stored = await self._queue.get()
+                taken = False
+                try:
+                    yield message
+                    taken = True
+                finally:
+                    _tell(stored, taken)
+        finally:
+            while not self._queue.empty():
+                _tell(self._queue.get_nowait()[1], False)
+
+
+def _tell(stored: asyncio.Future[bool], taken: bool) -> None:
+    if not stored.done():
+        stored.set_result(taken)

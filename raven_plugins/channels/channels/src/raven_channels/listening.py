@@ -1,7 +1,7 @@
 """Keeps a channel's messages coming: reconnects after an error, and replaces a poll that hangs."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from typing import Literal
 
 from raven_channels.letters import RetryLater
@@ -78,7 +78,16 @@ class Listening:
         poll.result()
 
     async def _receive(self) -> None:
-        async for message in self._transport.receive():
+        messages = self._transport.receive()
+        try:
+            await self._take_each(messages)
+        finally:
+            # An error's traceback would keep it open, and with it a port or a connection.
+            if isinstance(messages, AsyncGenerator):
+                await messages.aclose()
+
+    async def _take_each(self, messages: AsyncIterator[Incoming]) -> None:
+        async for message in messages:
             if self._poll is not asyncio.current_task():
                 return  # it was given up, and has woken after all; the platform will send it again
             self._transport.beat()
