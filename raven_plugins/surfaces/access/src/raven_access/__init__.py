@@ -3,15 +3,21 @@
 A one-shot loads this too, so all else is imported when a gateway needs it.
 """
 
+import asyncio
+from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from raven_access.settings import Settings
 from raven_gateway import GATEWAY, Handled
 from raven_kernel import (
+    Ask,
+    Deny,
+    Finding,
     Incoming,
     ModelRequest,
     Raven,
     SlashCommand,
+    ToolCall,
     Turn,
     TurnEnded,
     TurnRequest,
@@ -48,6 +54,39 @@ async def register_slash_commands(raven: Raven) -> list[SlashCommand]:
         SlashCommand("unlink", phrase("end this account's link"), elsewhere),
     ]
     return commands if raven.find(GATEWAY) else []
+
+
+@hookimpl
+async def register_tools(raven: Raven) -> AsyncIterator[list[object]]:
+    if not raven.find(GATEWAY):
+        yield []
+        return
+    from raven_access.messaging import message
+    from raven_access.parcels import keep_tidy
+
+    tidying = asyncio.create_task(keep_tidy(raven))
+    try:
+        yield [message]
+    finally:
+        tidying.cancel()
+
+
+@hookimpl
+async def check_tool_call(
+    call: ToolCall, turn: Turn, settings: Settings
+) -> Deny | list[Ask] | None:
+    if call.name != "message" or not turn.raven.find(GATEWAY):
+        return None
+    from raven_access.messaging import judge
+
+    return await judge(call, turn, settings)
+
+
+@hookimpl
+async def diagnose(raven: Raven, settings: Settings) -> list[Finding]:
+    from raven_access.checkup import findings
+
+    return findings(raven, settings)
 
 
 @hookimpl

@@ -3,7 +3,7 @@
 import re
 
 from raven_access import groups, guests, linking
-from raven_access.names import digest
+from raven_access.names import can_be_typed, digest
 from raven_access.pairing import ask_to_join
 from raven_access.roster import editing, load
 from raven_access.sender import Sender, display_name
@@ -43,7 +43,7 @@ class Admission:
     async def _track_private_chat(self, sender: Sender | None) -> None:
         """A chat is the owner's own until somebody else turns out to be in it."""
         is_own = bool(sender and sender.role == "owner" and self._message.private)
-        if is_own == (self._chat in self._roster.private_chats):
+        if is_own == (self._chat in self._roster.private_chats) or not can_be_typed(self._chat):
             return
 
         def work() -> None:

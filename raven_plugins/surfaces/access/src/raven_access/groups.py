@@ -1,4 +1,4 @@
-"""A group has two conversations, the owner's and the guests'. Each hears what the other says aloud."""
+"""A group has two conversations, the owner's and the guests'. Each hears what is said aloud."""
 
 import json
 import os

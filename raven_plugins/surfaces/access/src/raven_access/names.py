@@ -9,6 +9,7 @@ from raven_access.settings import Role
 # 32 signs, without those that look like others.
 ALPHABET = "ABCDEFGHJKLMNPQRSTUVWXYZ23456789"
 LONGEST_NAME = 100
+LONGEST_ADDRESS = 500
 
 
 def new_code(blocks: int) -> str:
@@ -18,6 +19,11 @@ def new_code(blocks: int) -> str:
 
 def plain_code(typed: str) -> str:
     return re.sub(r"[\W_]", "", typed).upper()
+
+
+def can_be_typed(address: str) -> bool:
+    """Any other is not listed: with an unseen character, it could pass for somebody else's."""
+    return len(address) <= LONGEST_ADDRESS and address.isprintable()
 
 
 def digest(*parts: str) -> str:
@@ -35,6 +41,6 @@ def group_conversation(chat: str, role: Role) -> str:
 
 
 def _name(wanted: str, *more: str) -> str:
-    """A `#` is kept for the digest, and a `~` for `/new`, so that no id can spell another's name."""
+    """A `#` is kept for the digest, and a `~` for `/new`, so that no id spells another's name."""
     plain = "".join(c if c.isprintable() and c not in "#~" else "_" for c in wanted[:LONGEST_NAME])
     return plain if plain == wanted and not more else f"{plain[:75]}#{digest(wanted, *more)}"

@@ -2,13 +2,12 @@
 
 from datetime import datetime, timedelta
 
-from raven_access.names import new_code
+from raven_access.names import can_be_typed, new_code
 from raven_access.roster import Request, Roster, editing, load
 from raven_kernel import Raven, in_thread
 
 LASTS = timedelta(days=1)
 MOST_WAITING = 50
-LONGEST_ADDRESS = 500
 
 
 async def ask_to_join(address: str, name: str, raven: Raven, *, group: bool) -> str | None:
@@ -34,7 +33,7 @@ def full_channels(roster: Roster, now: datetime) -> set[str]:
 
 def _may_ask(address: str, roster: Roster, now: datetime) -> bool:
     return (
-        len(address) <= LONGEST_ADDRESS
+        can_be_typed(address)
         and address not in roster.blocked
         and all(each.address != address for each in roster.waiting(now).values())
         and address.partition(":")[0] not in full_channels(roster, now)

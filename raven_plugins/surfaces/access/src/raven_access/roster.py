@@ -140,9 +140,9 @@ def editing(home: Path) -> Iterator[Roster]:
     file = _file(home)
     with open_private(file.with_suffix(".lock"), "ab") as lock:
         portalocker.lock(lock, portalocker.LOCK_EX)
-        before = load(home)
-        yield (roster := before.model_copy(deep=True))
-        if (after := roster.model_dump()) != before.model_dump():
+        before = load(home).model_dump()
+        yield (roster := Roster.model_validate(before))
+        if (after := roster.model_dump()) != before:
             write_private(file, json.dumps(after, indent=2, default=datetime.isoformat).encode())
 
 

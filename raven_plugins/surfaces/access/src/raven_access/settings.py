@@ -25,16 +25,16 @@ Command = Annotated[str, AfterValidator(lambda name: name.removeprefix("/"))]
 class Limits(BaseModel):
     """A sender may send `messages` at once, and gets them back over `seconds`. 0 is no limit."""
 
-    model_config = ConfigDict(defer_build=True, extra="forbid")
+    model_config = ConfigDict(extra="forbid")
 
-    messages: int = Field(0, ge=0)
-    seconds: float = Field(600, gt=0)
-    characters: int = Field(1_000_000, ge=1)
+    messages: int = Field(default=0, ge=0)
+    seconds: float = Field(default=600, gt=0)
+    characters: int = Field(default=1_000_000, ge=1)
 
 
 class GuestLimits(Limits):
-    messages: int = Field(30, ge=0)
-    characters: int = Field(20_000, ge=1)
+    messages: int = Field(default=30, ge=0)
+    characters: int = Field(default=20_000, ge=1)
 
 
 class Settings(BaseModel):
@@ -45,8 +45,8 @@ class Settings(BaseModel):
     guest_tools: list[str] = []
     guest_commands: list[Command] = ["new", "link", "unlink"]
     guest_instructions: str = ""
-    owner_limits: Limits = Field(default_factory=Limits)
-    guest_limits: GuestLimits = Field(default_factory=GuestLimits)
+    owner_limits: Limits = Limits()
+    guest_limits: GuestLimits = GuestLimits()
 
     @model_validator(mode="after")
     def _one_role_each(self) -> Self:
