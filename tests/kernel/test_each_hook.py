@@ -388,3 +388,23 @@ def test_serve(raven):
     raven.use(mine := hooks(serve))
     in_a_gateway(raven, mine, platform := Platform(), platform.sees(1))
     assert platform.texts() == ["Raven is up."]
+
+
+def test_control_methods(raven):
+    @hookimpl(optionalhook=True)
+    def control_methods():
+        def count(text: str) -> int:
+            """How many words the text has."""
+            return len(text.split())
+
+        return {"words.count": count}
+
+    raven.use(mine := hooks(control_methods))
+
+    async def work():
+        from raven_control import Client
+
+        async with Gateway(plugins=[mine], only=[], model=raven.model), Client() as client:
+            return await client.call("words.count", text="a b")
+
+    assert raven.wait(work()) == 2
