@@ -5,13 +5,22 @@ from typing import TYPE_CHECKING
 from raven_gateway import specs
 from raven_gateway.settings import Settings
 from raven_gateway.specs import GATEWAY, Handled
+from raven_gateway.undelivered import Undelivered, UndeliveredLetter
 from raven_gateway.wording import failure_of
 from raven_kernel import Raven, SlashCommand, Turn, hookimpl, phrase, tr
 
 if TYPE_CHECKING:
     from raven_gateway.service import Gateway
 
-__all__ = ["GATEWAY", "Gateway", "Handled", "Settings", "failure_of"]
+__all__ = [
+    "GATEWAY",
+    "Gateway",
+    "Handled",
+    "Settings",
+    "Undelivered",
+    "UndeliveredLetter",
+    "failure_of",
+]
 
 hookspecs = [specs]
 

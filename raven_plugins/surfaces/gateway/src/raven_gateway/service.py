@@ -93,6 +93,11 @@ class Gateway:
         return self._current.raven
 
     @property
+    def options(self) -> dict[str, Any]:
+        """Those that it was made with."""
+        return dict(self._options)
+
+    @property
     def settings(self) -> Settings:
         settings: Settings = self.raven.plugins["gateway"].settings
         return settings

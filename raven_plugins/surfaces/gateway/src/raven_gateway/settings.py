@@ -13,3 +13,9 @@ class Settings(BaseModel):
     system_turns: Count = 2
     workspace: Path | None = None
     drain_seconds: Annotated[float, Field(ge=0)] = 20
+    grace_seconds: Annotated[float, Field(gt=0)] = 10
+
+    @property
+    def stop_seconds(self) -> float:
+        """Turns have the drain, and then letters and plugins have the grace."""
+        return self.drain_seconds + self.grace_seconds
