@@ -7,7 +7,6 @@ from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 
-import portalocker
 from pydantic import AwareDatetime, BaseModel
 
 from raven_access.settings import Role, Settings
@@ -137,6 +136,8 @@ def load(home: Path) -> Roster:
 @contextmanager
 def editing(home: Path) -> Iterator[Roster]:
     """It may wait for another process, so a gateway does this in a thread."""
+    import portalocker  # `raven --help` loads this module
+
     file = _file(home)
     with open_private(file.with_suffix(".lock"), "ab") as lock:
         portalocker.lock(lock, portalocker.LOCK_EX)
