@@ -15,7 +15,7 @@ from raven_kernel import ConfigError, explain, open_private, tr, write_private
 FORMAT = 1
 
 
-class Request(BaseModel):
+class Request(BaseModel, defer_build=True):
     """An account or a group that waits for the owner. `name` is whatever the sender chose."""
 
     address: str
@@ -24,7 +24,7 @@ class Request(BaseModel):
     expires: AwareDatetime
 
 
-class Link(BaseModel):
+class Link(BaseModel, defer_build=True):
     """Accounts of one person. It holds while the first of them has that role in its own right."""
 
     accounts: list[str]
@@ -32,7 +32,7 @@ class Link(BaseModel):
     conversation: str
 
 
-class Invitation(BaseModel):
+class Invitation(BaseModel, defer_build=True):
     """What a code from `/link` stands for."""
 
     account: str
@@ -42,7 +42,7 @@ class Invitation(BaseModel):
     expires: AwareDatetime
 
 
-class Roster(BaseModel):
+class Roster(BaseModel, defer_build=True):
     """`chats` may be written to, and so may `private_chats`, which gives each one's account.
 
     `requests` are kept by their code, and `invitations` by their code's digest.

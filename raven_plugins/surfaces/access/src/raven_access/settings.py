@@ -25,7 +25,7 @@ Command = Annotated[str, AfterValidator(lambda name: name.removeprefix("/"))]
 class Limits(BaseModel):
     """A sender may send `messages` at once, and gets them back over `seconds`. 0 is no limit."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(defer_build=True, extra="forbid")
 
     messages: int = Field(default=0, ge=0)
     seconds: float = Field(default=600, gt=0)
@@ -37,7 +37,7 @@ class GuestLimits(Limits):
     characters: int = Field(default=20_000, ge=1)
 
 
-class Settings(BaseModel):
+class Settings(BaseModel, defer_build=True):
     owners: list[Address] = []
     guests: list[Address] = []
     groups: list[Address] = []
@@ -45,8 +45,8 @@ class Settings(BaseModel):
     guest_tools: list[str] = []
     guest_commands: list[Command] = ["new", "link", "unlink"]
     guest_instructions: str = ""
-    owner_limits: Limits = Limits()
-    guest_limits: GuestLimits = GuestLimits()
+    owner_limits: Limits = Field(default_factory=Limits)
+    guest_limits: GuestLimits = Field(default_factory=GuestLimits)
 
     @model_validator(mode="after")
     def _one_role_each(self) -> Self:
