@@ -1,5 +1,6 @@
 """An HTTP server for a plugin of the gateway."""
 
+import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -19,6 +20,7 @@ async def serving(app: "web.Application", host: str, port: int) -> AsyncIterator
     """Gives the port, which the system chooses for 0. A handler ends when its client leaves."""
     from aiohttp import web
 
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     runner = web.AppRunner(
         app, access_log=None, shutdown_timeout=LAST_ANSWERS_SECONDS, handler_cancellation=True
     )
@@ -37,6 +39,13 @@ async def serving(app: "web.Application", host: str, port: int) -> AsyncIterator
         yield runner.addresses[0][1]
     finally:
         await runner.cleanup()
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs a malformed request with the bytes at fault, which may be its token."""
+    from aiohttp.http import HttpProcessingError
+
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
 def bears(request: "web.BaseRequest", token: str) -> bool:
