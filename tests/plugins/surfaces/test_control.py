@@ -195,6 +195,10 @@ async def test_who_may_connect(running, home, caplog):
                 assert connection.protocol == "raven"
         rebound = await rig.http.get(f"{rig.url}/metrics", headers={"Host": "page.example"})
         assert rebound.status == 403
+        reader, writer = await asyncio.open_connection("127.0.0.1", rig.url.rpartition(":")[2])
+        writer.write(f"GET /rpc HTTP/1.1\r\nAuthorization: {rig.token}\x01\r\n\r\n".encode())
+        assert b" 400 " in await reader.readline()
+        writer.close()
         assert (home / "secrets/control/token").stat().st_mode & 0o777 == 0o600
     assert rig.token not in caplog.text and not (home / "gateway/control.json").exists()
     with pytest.raises(Disconnected, match="No control plane"):
@@ -222,6 +226,7 @@ async def test_the_protocol(running):
             (request("turns.run", id=None), None, -32602),
             (request("turns.run", {"text": 5}, id=3), 3, -32602),
             (request("turns.run", {"text": "a", "sesion": "b"}, id=3), 3, -32602),
+            (request("turns.run", {"text": "a", "workspace": "\0"}, id=3), 3, -32602),
             (request("sessions.list", {"limit": "5"}, id=3), 3, -32602),
             (request("turns.run", [" "], id=4), 4, -32000),
         ]:
@@ -267,6 +272,7 @@ async def test_limits_of_frames_and_calls(running):
             await connection.send_json(request("wait"))
         await connection.send_json(request("status", id=1))
         assert (await connection.receive_json())["error"]["code"] == Code.BUSY
+        assert (await rig.refusal("turns.run", text="\ud800"))[0] == Code.PARSE_ERROR
         with pytest.raises(Disconnected):
             await rig.client.call("turns.run", text="a" * 9 * 2**20)
         assert rig.model.asked == 0

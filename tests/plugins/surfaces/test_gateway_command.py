@@ -185,6 +185,9 @@ def test_the_log_is_private_masked_rotated_and_can_be_followed(home, write, monk
     write("config.toml", 'api_key = "added-later-123456"')
     log.write("from-the-shell-123456 added-later-123456\n\x1b[2Jforged")
     assert capsys.readouterr().err.endswith(" *** ***\n    \\x1b[2Jforged\n")
+    write("secrets/control/token", token := "0123456789abcdef" * 4)
+    log.learn_from(Raven())
+    log.write(f"*** {token}")
     followed = journal.read(home, 1, follow=True)
     assert next(followed)["text"].startswith("*** ***")
     for number in range(20):

@@ -13,7 +13,7 @@ import aiohttp
 
 from raven_control.address import HOST, look_up
 from raven_control.errors import Disconnected, RpcError
-from raven_control.rpc import encode
+from raven_control.rpc import encode, parse
 from raven_kernel import Json, default_home, explain, tr
 
 MAX_UNREAD_EVENTS = 100_000
@@ -57,9 +57,11 @@ class Client:
         """The result. Raises `RpcError` for an error, and `Disconnected` for no answer."""
         if self._loss:
             raise Disconnected(self._loss)
-        answer = self._waiting[id := next(self._ids)] = asyncio.get_running_loop().create_future()
+        frame = encode(id=(id := next(self._ids)), method=method, params=params)
+        parse(frame)  # the gateway's refusal would have no id, and so never be matched
+        answer = self._waiting[id] = asyncio.get_running_loop().create_future()
         try:
-            await self._socket.send_str(encode(id=id, method=method, params=params))
+            await self._socket.send_str(frame)
             response = await answer
         except ConnectionError:
             response = None
@@ -99,11 +101,7 @@ class Client:
                 answer.set_result(None)
 
     def _settle(self, response: Json) -> None:
-        if response["id"] is None:
-            # It could not be parsed. A frame is parsed on arrival, but which one is not said.
-            self._loss = response["error"]["message"]
-            self._reader.cancel()
-        elif (answer := self._waiting.get(response["id"])) and not answer.done():
+        if (answer := self._waiting.get(response["id"])) and not answer.done():
             answer.set_result(response)
 
     def _closed(self) -> str:

@@ -30,6 +30,7 @@ from raven_kernel import (
 )
 
 Count = Annotated[int, Field(ge=0)]
+Folder = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ class Methods:
         images: tuple[Image, ...] = (),
         busy: Busy = Busy.APPEND,
         mode: Mode | None = None,
-        workspace: str | None = None,
+        workspace: Folder | None = None,
     ) -> Reply:
         """Run a turn as the owner, in a new session unless one is named.
 

@@ -17,9 +17,9 @@ Call = Callable[[str, Json | list[Any]], Awaitable[Any]]
 async def respond(frame: str, call: Call) -> str | None:
     """`None` if the frame held only notifications."""
     try:
-        message = from_json(frame, allow_inf_nan=False)
-    except ValueError as error:
-        return _failure(None, Code.PARSE_ERROR, tr("That is not JSON: {why}.", why=error))
+        message = parse(frame)
+    except RpcError as error:
+        return _failure(None, error.code, error)
     if not isinstance(message, list):
         return await _answer(message, call)
     if not 0 < len(message) <= MAX_BATCH:
@@ -27,6 +27,13 @@ async def respond(frame: str, call: Call) -> str | None:
         return _failure(None, Code.INVALID_REQUEST, text)
     answers = list(filter(None, await asyncio.gather(*(_answer(each, call) for each in message))))
     return f"[{','.join(answers)}]" if answers else None
+
+
+def parse(frame: str) -> Any:
+    try:
+        return from_json(frame, allow_inf_nan=False)
+    except ValueError as error:
+        raise RpcError(Code.PARSE_ERROR, tr("That is not JSON: {why}.", why=error)) from None
 
 
 def encode(**members: Any) -> str:

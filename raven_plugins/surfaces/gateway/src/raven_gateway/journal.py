@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import time
+import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
@@ -30,9 +31,13 @@ class Journal(logging.Handler):
         self._home, self._settings = raven.home, raven.config.file
         self._machines, self._read_at = Redactor.of_machine(self._home), 0
         self._plugins = raven.find(REDACTOR)
+        self._teacher = weakref.ref(raven)
 
     def learn_from(self, raven: Raven) -> None:
-        self._plugins = raven.find(REDACTOR)
+        """A new generation may have new secrets, and its plugins may have made token files."""
+        if self._teacher() is not raven:
+            self._teacher, self._plugins = weakref.ref(raven), raven.find(REDACTOR)
+            self._machines.add_token_files(self._home)
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(TypeError, ValueError):  # a library's own slip in a format
