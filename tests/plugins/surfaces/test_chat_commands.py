@@ -3,10 +3,11 @@
 import asyncio
 import json
 
+import pexpect
 import pytest
 
 from raven_gateway import Gateway
-from raven_kernel import Actor, Busy, Raven, tool
+from raven_kernel import SESSIONS, Actor, Busy, Raven, Turn, tool
 from support.checks import until
 from support.endpoint import chunk, says, uses, whole
 from support.endpoint import events as stream
@@ -45,6 +46,24 @@ def test_a_one_shot_has_the_commands_and_a_refusal_fails(cli):
     assert cli("run", "-c", "hi").stdout == "I am large\n"
     refused = cli("run", "-c", "/model lrage")
     assert refused.returncode and "Did you mean 'openai/large'?" in refused.stderr
+
+
+def test_the_terminals_chat_has_them(cli, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm-256color")
+    monkeypatch.setenv("PROMPT_TOOLKIT_NO_CPR", "1")
+    with pexpect.spawn(cli.program, ["run"], encoding="utf-8", timeout=30) as chat:
+        for typed, answer in [
+            ("/model larg", "Did you mean"),
+            ("/model large", "now uses"),
+            ("hi", "I am large"),
+            ("/status", "set for this conversation"),
+            ("/usage", "calls: 1"),
+            ("/new", "new session"),
+            ("hi", "I am test"),
+        ]:
+            chat.expect_exact("\x1b[?2004h")  # the line editor is ready
+            chat.send(f"{typed}\r")
+            chat.expect_exact(answer)
 
 
 @pytest.mark.parametrize("name", ["large", "  large\n", "dated", "maker/open"])
@@ -171,6 +190,17 @@ async def test_in_a_chat_they_answer_while_a_turn_runs(endpoint):
             "This conversation now uses openai/large.",
         ]
     assert await talk("hi", session="chat:a") == ["I am large"]
+
+
+async def test_it_says_so_when_another_raven_holds_the_session(monkeypatch):
+    monkeypatch.setattr("raven_chat_commands.model.UNNOTICED_SECONDS", 0.01)
+    platform = Platform()
+    async with Raven() as other, Raven(plugins=[platform.plugin()]) as raven:
+        async with other.service(SESSIONS).open(Turn(other, other.request("", session="s"))):
+            actor = Actor(channel="chat", chat="a")
+            reply = raven.submit(raven.request("/model large", session="s", actor=actor))
+            assert "The running turn keeps its model" in (await platform.sees(1))[0]
+        assert "now uses" in (await reply).text
 
 
 async def test_status_of_an_idle_conversation():

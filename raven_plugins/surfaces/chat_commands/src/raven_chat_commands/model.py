@@ -1,9 +1,13 @@
 """`/model`."""
 
+import asyncio
+
 from raven_chat_commands import NAME, chosen_models, underway
 from raven_chat_commands.checking import understand
 from raven_chat_commands.choices import choice_for, configured, is_confidant, shown
 from raven_kernel import SESSIONS, ConfigError, Json, Note, Turn, tr
+
+UNNOTICED_SECONDS = 1
 
 
 async def run(name: str, turn: Turn) -> str:
@@ -54,13 +58,21 @@ async def _keep(choice: Json, turn: Turn) -> None:
     raven, session = turn.raven, turn.request.session
     pending = underway(raven)
     pending.choices[session] = choice
+    is_busy = any(each.session == session for each in pending.requests.values())
+    telling = asyncio.create_task(_tell_of_the_wait(0 if is_busy else UNNOTICED_SECONDS, turn))
     try:
-        if any(each.session == session for each in pending.requests.values()):
-            text = tr("The running turn keeps its model. The change holds from the next one on.")
-            await raven.deliver(turn.reply(text), turn)
         async with raven.service(SESSIONS).open(turn) as stored:
+            telling.cancel()
             if pending.choices.get(session) is choice:
                 await stored.append(Note(NAME, choice))
     finally:
+        telling.cancel()
         if pending.choices.get(session) is choice:
             del pending.choices[session]
+
+
+async def _tell_of_the_wait(seconds: float, turn: Turn) -> None:
+    """The session may also be held by `/compact`, or by another process."""
+    await asyncio.sleep(seconds)
+    text = tr("The running turn keeps its model. The change holds from the next one on.")
+    await turn.raven.deliver(turn.reply(text), turn)
