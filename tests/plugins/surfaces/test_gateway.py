@@ -173,6 +173,21 @@ async def test_a_message_is_not_acknowledged_until_it_is_stored(gateway, platfor
         assert await platform.sees(1) == ["one: hello"]
 
 
+async def test_a_message_waits_while_it_cannot_be_judged(gateway, platform, clock):
+    faults = [RavenError("the list is damaged")]
+
+    async def admit_message():
+        if faults:
+            raise faults.pop()
+
+    async with gateway(open_door(), door=plugin("guard", admit_message)):
+        platform.write("hello")
+        await sleeps(clock, 1)
+        assert platform.waiting
+        await clock.advance(timedelta(seconds=1))
+        assert await platform.sees(1) == ["one: hello"]
+
+
 async def test_a_message_during_a_turn_steers_it(gateway, platform, tools):
     async with gateway() as running:
         platform.write("use slow")
@@ -223,6 +238,13 @@ async def test_a_turn_that_is_cut_short_goes_on_and_runs_no_tool_twice(gateway, 
         await settled(running)
     assert platform.texts() == ["one: use slow, The call was cancelled and may have partly run."]
     assert tools.runs == 1
+
+
+async def test_a_turn_submitted_just_before_a_stop_keeps_to_the_stops_time_limit(gateway, model):
+    model.go.clear()
+    async with asyncio.timeout(5), gateway(drain_seconds=0) as running:
+        late = running.submit(running.raven.request("hello"))
+    assert (await late).status == "cancelled"
 
 
 async def test_a_command_that_a_crash_cut_short_is_not_run_again(gateway, platform):

@@ -101,7 +101,10 @@ class Inbox:
                 self._gateway.wake(channel, message.chat)
 
     async def _admit(self, channel: str, message: Incoming) -> TurnRequest | Handled | None:
-        """A hook that raises lets nobody in. It must not hold up the messages behind this one."""
+        """What can be mended, such as a damaged list, leaves the message with the platform.
+
+        Any other fault may be about this message alone, and must not hold up those behind it.
+        """
         raven = self._gateway.raven
         try:
             return await raven.hooks.first(
@@ -111,6 +114,8 @@ class Inbox:
                 message=message,
                 raven=raven,
             )
+        except (RavenError, OSError):
+            raise
         except Exception as error:
             text = tr("A message was dropped: {why}", why=explain(error))
             self._gateway.tell(text, source=channel)

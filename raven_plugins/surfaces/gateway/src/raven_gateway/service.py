@@ -42,6 +42,8 @@ from raven_upkeep import UPKEEP
 DAY = 24 * 3600
 # On in a gateway, unless they are turned off or not installed.
 COMPANIONS = ("access", "control")
+# Without these, each message would be acknowledged and then dropped.
+ESSENTIAL = ("gateway", "access")
 
 
 class Gateway:
@@ -176,7 +178,7 @@ class Gateway:
             raven.models.primary()
             known = {} if first else _failures(self.raven)
             for name, why in _failures(raven).items():
-                if name == "gateway" or not (first or name in known):
+                if name in ESSENTIAL or not (first or name in known):
                     raise RavenError(tr("Plugin {name} failed: {why}", name=name, why=why))
         except RavenError:
             generation.retire()

@@ -28,6 +28,7 @@ def admit_message(
     """Say what becomes of a message that has not been seen before. The first result wins.
 
     With none, it is dropped. A request is stored before the platform gets its acknowledgement.
+    If the hook raises a `RavenError`, the message is not acknowledged, and so comes again.
     Its `session` names the conversation, which `/new` may have moved to another session.
     """
 
