@@ -121,7 +121,6 @@ class Raven:
         LANGUAGE.set(self.settings.language)
         stack, self._stack = self._stack, None
         async with stack or AsyncExitStack():
-            await asyncio.sleep(0)  # lets what was just submitted reach its lane
             await self._own_spine.close()
             for task in self._submitted:
                 asyncio.get_running_loop().call_soon(task.cancel)

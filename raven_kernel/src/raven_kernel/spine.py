@@ -133,6 +133,7 @@ class Spine:
 
     async def close(self, patience: float = 0) -> None:
         """Turns that have started get that many seconds to end. All others are cancelled."""
+        await asyncio.sleep(0)  # lets what was just submitted reach its lane
         lanes = list(self._lanes.values())
         for lane in lanes:
             while lane.waiting:

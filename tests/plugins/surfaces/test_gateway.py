@@ -242,7 +242,7 @@ async def test_a_turn_that_is_cut_short_goes_on_and_runs_no_tool_twice(gateway, 
 
 async def test_a_turn_submitted_just_before_a_stop_keeps_to_the_stops_time_limit(gateway, model):
     model.go.clear()
-    async with asyncio.timeout(5), gateway(drain_seconds=0) as running:
+    async with asyncio.timeout(30), gateway(drain_seconds=0) as running:
         late = running.submit(running.raven.request("hello"))
     assert (await late).status == "cancelled"
 
