@@ -17,7 +17,9 @@ T = TypeVar("T")
 V = TypeVar("V")
 
 PRICE_EVERY = 1000
-REMEMBERED = 10_000
+TOPICS_KEPT = 10_000
+# The ledger knows the roots of older turns.
+ROOTS_KEPT = 500
 
 
 class Books:
@@ -64,7 +66,7 @@ class Books:
             if parent := request.parent:
                 root = self._roots.get(parent) or self.ledger.root_of(parent)
             root = root or own_root(turn)
-            _remember(self._roots, request.id, root)
+            _remember(self._roots, request.id, root, ROOTS_KEPT)
         return root
 
     def settle(self, call: Call | None, *entries: Entry) -> None:
@@ -89,7 +91,7 @@ class Books:
 
     async def tell_once(self, turn: Turn, topic: object, text: str) -> None:
         if topic not in self._told:
-            _remember(self._told, topic, None)
+            _remember(self._told, topic, None, TOPICS_KEPT)
             await turn.emit(Notice(text, plugin="token_wise"))
 
     async def _price(self) -> None:
@@ -105,7 +107,7 @@ def own_root(turn: Turn) -> Root:
     return Root(request.parent or request.id, name, budget, str(request.origin))
 
 
-def _remember(memory: dict[T, V], key: T, value: V) -> None:
+def _remember(memory: dict[T, V], key: T, value: V, most: int) -> None:
     memory[key] = value
-    if len(memory) > REMEMBERED:
+    if len(memory) > most:
         del memory[next(iter(memory))]
