@@ -26,8 +26,8 @@ class Talk:
 
     async def model(self, body):
         last = body["messages"][-1]
-        if not body.get("tools"):  # a plugin's own question
-            return {"content": "{}"}
+        if not body.get("tools"):  # memory asks what to note
+            return {"content": '{"notes": []}'}
         if last["role"] == "user":
             function = {"name": "read_file", "arguments": json.dumps({"path": "note.txt"})}
             return {

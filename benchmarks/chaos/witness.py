@@ -42,7 +42,8 @@ class Witness:
         self.running.add(conversation)
         self.signs["asked"].set()
         tried = self._tried(turn)
-        await asyncio.sleep(self._random.uniform(0.01, 0.15))
+        # Some steps are slow, so that later messages find the turn running.
+        await asyncio.sleep(self._random.uniform(0.01, self._random.choice((0.1, 1))))
         if orders := [order for order in ORDER.findall(words) if order[0] not in tried]:
             self.signs["called"].set()
             return {"tool_calls": [self._call(n, *order) for n, order in enumerate(orders)]}
