@@ -3,9 +3,12 @@
 import asyncio
 import contextvars
 import inspect
+import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
 from raven_kernel.errors import RavenError
@@ -13,6 +16,12 @@ from raven_kernel.language import tr
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Job = Callable[[], None]
+
+IDLE_SECONDS = 1
+_idle: list[SimpleQueue[Job]] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
 
 
 async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -33,12 +42,35 @@ async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwar
         with suppress(RuntimeError):  # the loop has closed meanwhile
             loop.call_soon_threadsafe(settle, value, error)
 
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+    _start(partial(contextvars.copy_context().run, work))
     result: T
     result, error = await outcome
     if error:
         raise error
     return result
+
+
+def _start(job: Job) -> None:
+    """On an idle thread or a new one, and never behind another job, which may be stuck."""
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
+    inbox.put(job)
+
+
+def _serve(inbox: SimpleQueue[Job]) -> None:
+    while True:
+        try:
+            job = inbox.get(timeout=IDLE_SECONDS)
+        except Empty:
+            with suppress(ValueError):  # it has just been taken, and its job is on the way
+                return _idle.remove(inbox)
+        else:
+            job()
+            del job
+            _idle.append(inbox)
 
 
 async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -1,13 +1,16 @@
 import asyncio
 import os
 import re
+import sys
 import threading
+from traceback import walk_stack
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from raven_kernel.testing import ScriptedModel
+from support.checks import until
 
 CATASTROPHE = r"(a|aa)+\1$"
 
@@ -175,19 +178,22 @@ async def test_a_catastrophic_regex_stalls_nothing_and_ends_at_the_limit(make_ra
     assert said.startswith("a:1:aaaa\n") and "Stopped after 1 s" in said and "too slow" in said
 
 
+def a_thread_searches():
+    tops = sys._current_frames()
+    del tops[threading.main_thread().ident]
+    frames = (frame for top in tops.values() for frame, _ in walk_stack(top))
+    return any("raven_files" in frame.f_code.co_filename for frame in frames)
+
+
 async def test_a_cancelled_search_stops_working(make_raven, plant):
     plant(*map(str, range(200)), content="a" * 99 + "!")
     settings = {"plugins.files.search_seconds": 240}
     async with make_raven(ScriptedModel(), only=["files"], settings=settings) as raven:
-        before = set(threading.enumerate())
         search = asyncio.create_task(raven.call_tool("grep", pattern=CATASTROPHE))
-        while not (workers := set(threading.enumerate()) - before):
-            await asyncio.sleep(0.01)
+        await until(a_thread_searches)
         search.cancel()
         await asyncio.wait([search])
-    for worker in workers:
-        worker.join(60)
-        assert not worker.is_alive()
+    await until(lambda: not a_thread_searches())
 
 
 async def test_grep_shows_a_key_whole_or_not_at_all(run, plant):
