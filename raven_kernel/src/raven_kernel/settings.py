@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import lru_cache
 from hashlib import sha256
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -81,7 +82,12 @@ class Model(_Table):
         """The model at its endpoint. The address is hashed, since it may hold a password."""
         if not self.base_url:
             return self.model
-        return f"{self.model}@{sha256(self.base_url.encode()).hexdigest()[:8]}"
+        return f"{self.model}@{_short_hash(self.base_url)}"
+
+
+@lru_cache
+def _short_hash(text: str) -> str:
+    return sha256(text.encode()).hexdigest()[:8]
 
 
 class Limits(_Table):
