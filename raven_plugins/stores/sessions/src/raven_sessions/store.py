@@ -27,6 +27,7 @@ from raven_sessions.file_session import FileSession, cannot_write
 from raven_sessions.lines import Header, read_line, write_header, write_record
 
 KEPT_IN_MEMORY = 128
+MARK_BYTES = 80
 POLL_SECONDS = 0.02
 
 
@@ -145,11 +146,12 @@ class FileStore:
         return self._folder / "newest" / _digest(str(workspace))
 
     def _mark_newest(self, name: str, workspace: Path) -> None:
-        mark, newest = self._mark(workspace), self._path(name).name
-        if _marked(mark) != newest:
-            with open_private(draft := _draft(mark), "x", encoding="ascii") as file:
-                file.write(newest)
-            draft.replace(mark)
+        """In place, with one write of one size: a new file for each turn is slow."""
+        mark = self._mark(workspace)
+        if not mark.exists():
+            open_private(mark, "ab").close()
+        with mark.open("r+b", buffering=0) as file:
+            file.write(self._path(name).name.ljust(MARK_BYTES).encode())
 
     def _keep(self, session: FileSession) -> None:
         self._recent[session.name] = session
@@ -194,7 +196,7 @@ def _is_at(file: IO[bytes], path: Path) -> bool:
 def _marked(mark: Path) -> str | None:
     """Empty if the session that it named was deleted."""
     with suppress(FileNotFoundError):
-        return mark.read_text("ascii", "ignore")
+        return mark.read_text("ascii", "ignore").rstrip()
     return None
 
 
