@@ -57,6 +57,7 @@ class Recorder:
         self._running: dict[str, Json] = {}
         self._started = 0
         self._stored: dict[object, str] = {}
+        self._earlier, segment.prompts = segment.prompts, self._stored
         self._hook_seconds: defaultdict[str, float] = defaultdict(float)
 
     def see(self, event: Event) -> None:
@@ -199,19 +200,24 @@ class Recorder:
         return self._segment.payload({name: getattr(request, name) for name in names})
 
     def _prompt(self, request: ModelRequest) -> str:
-        if (key := (request.system, request.tools)) not in self._stored:
+        if not self._knows(key := (request.system, request.tools)):
             tools = list(map(self._tool, request.tools))
             system = self._segment.payload(request.system)
             self._stored[key] = self._segment.payload({"system": system, "tools": tools})
         return self._stored[key]
 
     def _tool(self, tool: Tool) -> str:
-        if tool not in self._stored:
+        if not self._knows(tool):
             names = ("name", "description", "parameters", "read_only", "ask")
             fields = {name: getattr(tool, name) for name in names}
             owner = self._turn.raven.tools.owners.get(tool.name, "")
             self._stored[tool] = self._segment.payload(fields | {"plugin": owner})
         return self._stored[tool]
+
+    def _knows(self, key: object) -> bool:
+        if found := self._earlier.pop(key, None):
+            self._stored[key] = found
+        return key in self._stored
 
     def _result(self, call: ToolCall, result: ToolResult) -> str:
         return self._segment.message(self._turn.result_message(call, result))

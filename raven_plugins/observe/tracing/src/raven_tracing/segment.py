@@ -40,6 +40,8 @@ class Segment:
         """What the history that it began with takes, which a further file would repeat."""
         self._known = {each.decode() for each in PAYLOAD.findall(content)}
         self._chains: dict[str, Chain] = {}
+        self.prompts: dict[object, str] = {}
+        """The ids of the last turn's prompts and tools, which the next will likely have too."""
         # A torn line is ended and left in place.
         self._waiting = [HEADER] if not content else [] if content.endswith(b"\n") else [b"\n"]
 
