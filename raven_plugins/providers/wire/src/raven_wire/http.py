@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     import httpx2
 
 CONNECT_SECONDS = 10
+KEEP_SECONDS = 60
 LOOKUP_SECONDS = 3
 MAX_ANSWER_BYTES = 200_000_000
 MAX_ERROR_BYTES = 100_000
@@ -95,16 +97,20 @@ class Http:
         return {}
 
     def _open(self) -> "httpx2.AsyncClient":
+        from urllib.request import getproxies
+
         import httpx2
 
         if self._client is None:
             # The spine's pools bound the turns, so a second bound here would only queue them.
-            limits = httpx2.Limits(max_connections=None, keepalive_expiry=60)
+            limits = httpx2.Limits(max_connections=None, keepalive_expiry=KEEP_SECONDS)
             try:
+                direct = self._direct()
                 self._client = httpx2.AsyncClient(
                     trust_env=self._proxies,
                     limits=limits,
-                    mounts={f"all://{host}": None for host in LOOPBACK},
+                    transport=None if direct and self._proxies and getproxies() else direct,
+                    mounts={f"all://{host}": direct for host in LOOPBACK},
                 )
             except (ValueError, OSError, httpx2.InvalidURL) as error:
                 text = tr(
@@ -114,6 +120,14 @@ class Http:
                 )
                 raise ConfigError(text) from None
         return self._client
+
+    def _direct(self) -> "httpx2.AsyncBaseTransport | None":
+        """A process that serves HTTP has loaded aiohttp. To a one-shot, that would cost more."""
+        if "aiohttp" not in sys.modules:
+            return None
+        from raven_wire.direct import Direct
+
+        return Direct(self._proxies, KEEP_SECONDS)
 
 
 @contextmanager
