@@ -230,6 +230,16 @@ async def test_without_a_user_the_request_is_the_history_and_nothing_stays(start
     assert set(home.rglob("*")) - before <= {home / "output"}
 
 
+async def test_a_history_beyond_the_window_loses_its_oldest_turns(start, write):
+    write("config.toml", "context_window = 4000")
+    api = await start(model := ScriptedModel("Fine."))
+    turns = [(user(f"{n} {LONG}"), {"role": "assistant", "content": f"a{n}"}) for n in range(200)]
+    assert await api.text([*(each for turn in turns for each in turn), user("now")]) == "Fine."
+    kept = said(model.requests[0])
+    assert kept[-3:] == [f"199 {LONG}", "a199", "now"]
+    assert "a100" not in kept
+
+
 async def test_an_image_comes_as_a_data_url(start):
     api = await start(model := ScriptedModel("A dot."))
     Image.new("RGB", (2, 2)).save(png := io.BytesIO(), "PNG")

@@ -100,7 +100,12 @@ class Asked(BaseModel):
             spoken = spoken[-1:]
         if sum(len(said.pictures) for _, said in spoken) > MOST_IMAGES:
             raise invalid("messages", tr("A request may hold {most} images.", most=MOST_IMAGES))
-        *earlier, new = [await _message(said, f"messages.{index}") for index, said in spoken]
+        messages, turn = [], "sent-0"
+        for index, said in spoken:
+            # A history that is too long for the model loses whole turns.
+            turn = f"sent-{index}" if said.role == "user" else turn
+            messages.append(await _message(said, f"messages.{index}", turn))
+        *earlier, new = messages
         return [*(each for each in earlier if each.text.strip() or each.images), new]
 
 
@@ -127,14 +132,16 @@ def read_body(body: bytes) -> Asked:
     return asked
 
 
-async def _message(said: Said, where: str) -> Message:
+async def _message(said: Said, where: str, turn: str) -> Message:
     if said.role not in ("user", "assistant") or said.tool_calls or said.function_call:
         raise unsupported(where, tr(OWN_TOOLS))
     for part in said.content:
         if not (said.role == "user" if part.image_url else part.type in ("text", "refusal")):
             raise unsupported(where, tr("A part must be text, or a user's image_url."))
     images = tuple([await in_thread(_image, url, where) for url in said.pictures])
-    return Message("user" if said.role == "user" else "assistant", said.text, images=images)
+    return Message(
+        "user" if said.role == "user" else "assistant", said.text, images=images, turn=turn
+    )
 
 
 def _image(url: str, where: str) -> Image:

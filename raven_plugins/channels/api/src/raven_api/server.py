@@ -47,12 +47,12 @@ class Server:
             self._gateway.listeners.remove(self._attempts.hear)
 
     @web.middleware
-    async def _guard(self, http: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            if not bears(http, self._settings.token.get_secret_value()):
+            if not bears(request, self._settings.token.get_secret_value()):
                 text = tr("The API key must be the `token` of [plugins.api].")
                 raise ApiError(401, "invalid_api_key", text)
-            return await handler(http)
+            return await handler(request)
         except ApiError as error:
             return error.response()
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
@@ -133,9 +133,12 @@ class Server:
 
 
 async def _body_of(http: web.Request) -> bytes:
-    with suppress(web.HTTPRequestEntityTooLarge):
-        if (http.content_length or 0) <= MAX_BODY_BYTES:
-            return await http.read()
+    try:
+        with suppress(web.HTTPRequestEntityTooLarge):
+            if (http.content_length or 0) <= MAX_BODY_BYTES:
+                return await http.read()
+    except web.RequestPayloadError:
+        raise invalid(None, tr("The body is not encoded as its headers say.")) from None
     text = tr("A request may have {most:,} bytes at most.", most=MAX_BODY_BYTES)
     raise ApiError(413, "too_large", text)
 
