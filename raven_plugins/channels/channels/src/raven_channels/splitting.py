@@ -1,7 +1,6 @@
 """Cuts Markdown into messages that each fit a platform, after its formatting."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Callable, Iterator
 
 FENCE = re.compile(r"^ {0,3}(`{3,20}(?=[^`]*$)|~{3,20})(.*)$", re.MULTILINE)
@@ -24,8 +23,9 @@ def split(text: str, limit: int, size: Callable[[str], int] = len) -> Iterator[s
             return _closed(opening + rest[:length])
 
         length = len(rest)
-        if size(part(length)) > limit:
-            length = bisect_right(range(1, length), limit, key=lambda n: size(part(n)))
+        # In proportion, which takes a few steps: `size` may have to format the text each time.
+        while length and (taken := size(part(length))) > limit:
+            length = max(length * limit // taken, length // 2)
         if start + length < len(text):
             nicer = _best_break(text, start, max(length, 1))
             # Markup that is cut in two may grow when it is formatted.
