@@ -70,9 +70,9 @@ async def test_reads_compression_long_headers_and_pages(http, endpoint):
     endpoint.will(
         Answer(gzip.compress(b"{}"), 200, {"Content-Encoding": "gzip", "A": "a" * 20_000})
     )
-    endpoint.pages["/v1"] = whole({"a": 1})
+    endpoint.pages["/v1?m=a%2Fb"] = whole({"a": 1})
     assert await post(http, endpoint.url) == [{}]
-    assert await http.look_up(endpoint.url, {}) == {"a": 1}
+    assert await http.look_up(f"{endpoint.url}?m=a%2Fb", {}) == {"a": 1}
 
 
 async def test_a_key_follows_no_redirect(http, endpoint, second_endpoint):

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import aiohttp
 import httpx2
+from yarl import URL
 
 LONGEST_HEADER = 100 * 1024
 # The first that fits counts.
@@ -46,7 +47,7 @@ class Direct(httpx2.AsyncBaseTransport):
                 response = await self._session.request(
                     request.method,
                     # httpx2 has made a header of a name and password in the address.
-                    str(url.copy_with(userinfo=b"") if url.userinfo else url),
+                    URL(str(url.copy_with(userinfo=b"") if url.userinfo else url), encoded=True),
                     headers=request.headers.multi_items(),
                     data=aiohttp.BytesPayload(request.content) if request.content else None,
                     allow_redirects=False,
