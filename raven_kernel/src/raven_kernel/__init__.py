@@ -16,6 +16,7 @@ from raven_kernel.config import (
     Config,
     default_home,
     dotted_keys,
+    endpoint_for,
     key_destination,
     split_key,
 )
@@ -208,6 +209,7 @@ __all__ = [
     "config_option",
     "default_home",
     "dotted_keys",
+    "endpoint_for",
     "english",
     "estimate_tokens",
     "explain",

@@ -12,7 +12,7 @@ from typing import Any, get_args
 from raven_kernel.errors import ConfigError, suggest
 from raven_kernel.language import LANGUAGE, Language, tr
 from raven_kernel.messages import Json
-from raven_kernel.settings import Profile, Settings, Switches
+from raven_kernel.settings import Model, Profile, Settings, Switches
 from raven_kernel.validation import KeyPath, M, Untyped, validate
 
 MAX_FILE_BYTES = 1_000_000
@@ -122,6 +122,14 @@ class Config:
         # A key that was set for one vendor or address must not be sent to another.
         if meant_for and meant_for != key_destination(self.tree) and ("api_key",) not in layer:
             self.tree.pop("api_key", None)
+
+
+def endpoint_for(name: str, peer: Model) -> Json:
+    """What a model may take from a configured one. The address and the key go together or not at
+    all, and only within a vendor, so that no key changes its endpoint."""
+    own, other = ((e.partition("/")[0], key_destination({"model": e})) for e in (name, peer.model))
+    alike = own == other if peer.model else bool(peer.base_url)
+    return {key: getattr(peer, key) for key in ("base_url", "api_key", "timeout_seconds") if alike}
 
 
 def key_destination(table: Json) -> str:

@@ -94,6 +94,11 @@ class Spine:
     def running(self) -> int:
         return len(self._started)
 
+    def requests(self, session: str) -> list[TurnRequest]:
+        """The one whose turn it is in that conversation, and then those that wait."""
+        lane = self._lanes.get(session) or Lane()
+        return [each.request for each in (lane.running, *lane.waiting) if each]
+
     async def dispatch(self, request: TurnRequest) -> Reply:
         """Queue the request and wait for its reply. Cancelling the wait cancels the turn."""
         lane = self._lanes.setdefault(request.session, Lane())

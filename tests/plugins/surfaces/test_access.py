@@ -133,7 +133,7 @@ async def test_a_guest_reaches_nothing_of_the_owners(town, write, home):
     async with town.open(*plugins, guests=["chat:bo"], guest_instructions="Speak Dutch."):
         await town.says("ana", "hi")
         assert "4711" in town.model.requests[-1].system
-        for text in ("/plan", "/heron", "/HERON now", "/undo", "/model x", "/new one"):
+        for text in ("/plan", "/heron", "/HERON now", "/undo", "/new one"):
             assert "no such command" in await town.says("bo", text)
         assert "plan" not in (help := await town.says("bo", "/help")) and "/new" in help
         assert "no tool" in await town.says("bo", 'use read_file {"path": "a"}')
@@ -207,6 +207,7 @@ async def test_only_a_plain_answer_of_the_person_asked_needs_no_mention(town, to
     async with town.open(tools, **ROOM):
         assert "Allow pay?" in await town.says("ana", "use pay", **GROUP)
         assert await town.says("bo", "yes", **OVERHEARD) == ""
+        assert "still waits" in await town.says("ana", "wait", **OVERHEARD)
         assert await town.says("ana", "lunch, anybody?", **OVERHEARD) == "" and not paid
         assert await town.says("ana", "Yes", **OVERHEARD) == "re: paid"
         assert await town.says("ana", "yes", **OVERHEARD) == ""

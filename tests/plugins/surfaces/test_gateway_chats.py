@@ -171,7 +171,8 @@ async def test_in_a_group_each_command_waits_for_the_owner(world):
         assert "rm -rf two" in await world.exchange("yes", **TEAM)
         world.platform.write("yes", person="bo", **TEAM | {"addressed": False})
         assert await world.exchange("yes", person="bo", **TEAM) == "heard yes"
-        reminder = await world.exchange("wait", **TEAM)
+        reminder = await world.exchange("wait", **TEAM | {"addressed": False})
+        world.platform.write("I am looking into it", **TEAM | {"addressed": False})
         assert reminder.startswith(REMINDER) and "rm -rf two" in reminder
         assert world.ran() == ["one"]
         await world.exchange("yes", **TEAM | {"addressed": False})

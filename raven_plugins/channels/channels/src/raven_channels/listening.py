@@ -6,7 +6,7 @@ from typing import Literal
 
 from raven_channels.letters import RetryLater
 from raven_channels.transport import Transport
-from raven_kernel import Clock, Incoming, explain, tr
+from raven_kernel import Clock, Incoming, RavenError, explain, tr
 
 Health = Literal["starting", "healthy", "unhealthy", "ended"]
 
@@ -73,7 +73,7 @@ class Listening:
             beats = transport.beats
             if quiet == CHECKS_A_STALL and not poll.done():
                 text = tr("no sign of life for {seconds:g} s", seconds=transport.stall_seconds)
-                raise TimeoutError(text)
+                raise RavenError(text)
         await asyncio.wait([poll])
         poll.result()
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 from raven_channels.letters import Letter, RetryLater, Undeliverable
 from raven_channels.splitting import split
 from raven_channels.transport import Transport
-from raven_kernel import Clock, Event, ModelStarted, TextDelta, TurnStarted
+from raven_kernel import Clock, Event, ModelStarted, TextDelta, TurnStarted, in_thread
 
 T = TypeVar("T")
 
@@ -47,8 +47,9 @@ class Postman:
                 await self._call(chat, whole, UPLOAD_SECONDS)
                 yield replace(letter, sent=1)
             return
-        parts: list[str | Path] = [*split(letter.text, transport.limit, transport.size)]
-        parts += letter.files
+        # Measuring a part may mean formatting it, which for dense markup would stall other chats.
+        texts = split(letter.text, transport.limit, transport.size)
+        parts: list[str | Path] = [*await in_thread(lambda: list(texts)), *letter.files]
         for number, each in enumerate(parts[letter.sent :], letter.sent):
             key = f"{letter.key}-{number}"
             if not isinstance(each, str):
@@ -106,7 +107,7 @@ class Postman:
             with suppress(Exception):
                 if transport.edit_seconds is not None:
                     parts = split("".join(preview.words), transport.limit, transport.size)
-                    if (text := next(parts, shown)) != shown:
+                    if (text := await in_thread(next, parts, shown)) != shown:
                         await self._put(preview, text)
                         shown = text
             await self._clock.sleep(transport.edit_seconds or TYPING_SECONDS)

@@ -4,10 +4,8 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 
-from raven_kernel import Config, ConfigError, Json, Model, Raven, key_destination, suggest, tr
+from raven_kernel import Config, ConfigError, Json, Model, Raven, endpoint_for, suggest, tr
 from raven_routing.settings import Settings, listed
-
-ENDPOINT = ("base_url", "api_key", "timeout_seconds")
 
 
 class Roster:
@@ -68,12 +66,10 @@ class Roster:
                 hint=suggest(name, self._named) if self._named else "",
             )
             raise ConfigError(f"{place}: {text}".rstrip())
-        # The address and the key are taken together or not at all, so no key changes its endpoint.
         peer = self._peer
-        alike = _vendor(name) == _vendor(peer.model) if peer.model else bool(peer.base_url)
-        shared = ENDPOINT if alike else ()
-        keys = Model.model_fields if name == peer.model else shared
-        fields: Json = {key: getattr(peer, key) for key in keys} | {"model": name}
+        whole: Json = {key: getattr(peer, key) for key in Model.model_fields}
+        fields = whole if name == peer.model else endpoint_for(name, peer)
+        fields["model"] = name
         return self._served(Model.model_construct(**fields), place)
 
     @cached_property
@@ -102,7 +98,3 @@ def distinct(models: Iterable[Model]) -> list[Model]:
     for model in models:
         found.setdefault((model.model, model.base_url, model.api_key), model)
     return list(found.values())
-
-
-def _vendor(name: str) -> tuple[str, str]:
-    return name.partition("/")[0], key_destination({"model": name})

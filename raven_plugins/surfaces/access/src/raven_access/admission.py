@@ -84,11 +84,7 @@ class Admission:
             return None
         if message.addressed:
             return await self._within_limits(sender)
-        if pending := self._gateway.questions.waits_for(sender.actor):
-            typed = message.text.strip()
-            if not pending.question.understand(typed).text or _is_yes_or_no(typed):
-                return await self._gateway.questions.take_answer(sender.actor, typed)
-        return None
+        return await self._gateway.questions.take_answer(sender.actor, message.text, aside=True)
 
     async def _within_limits(self, sender: Sender) -> TurnRequest | Handled | None:
         message, settings = self._message, self._settings
@@ -173,7 +169,3 @@ class Admission:
             else guests.rights(raven, self._settings),
             busy=Busy.INJECT,
         )
-
-
-def _is_yes_or_no(text: str) -> bool:
-    return text.lower().rstrip(".!") in ("yes", "no")

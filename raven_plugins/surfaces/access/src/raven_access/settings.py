@@ -43,7 +43,7 @@ class Settings(BaseModel, defer_build=True):
     groups: list[Address] = []
     chats: list[Address] = []
     guest_tools: list[str] = []
-    guest_commands: list[Command] = ["new", "link", "unlink"]
+    guest_commands: list[Command] = ["new", "model", "status", "usage", "link", "unlink"]
     guest_instructions: str = ""
     owner_limits: Limits = Field(default_factory=Limits)
     guest_limits: GuestLimits = Field(default_factory=GuestLimits)

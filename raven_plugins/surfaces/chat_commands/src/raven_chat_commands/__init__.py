@@ -3,7 +3,6 @@
 Every run imports this module, so each command's own is loaded when it is typed.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from importlib import import_module
 from weakref import WeakKeyDictionary
@@ -18,7 +17,6 @@ from raven_kernel import (
     SlashCommand,
     Spine,
     Turn,
-    TurnRequest,
     hookimpl,
     phrase,
 )
@@ -34,25 +32,18 @@ CHOSEN_MODELS = Service[Callable[[Turn], list[Model]]]("chosen_models")
 provides = [CHOSEN_MODELS]
 
 
-class Underway:
-    """What the sessions do not hold yet. It goes with the spine, and so outlives a reload."""
-
-    def __init__(self) -> None:
-        self.requests: dict[asyncio.Task[object], TurnRequest] = {}
-        self.choices: dict[str, Json] = {}
+_unsaved: WeakKeyDictionary[Spine, dict[str, Json]] = WeakKeyDictionary()
 
 
-_underway: WeakKeyDictionary[Spine, Underway] = WeakKeyDictionary()
-
-
-def underway(raven: Raven) -> Underway:
-    return _underway.setdefault(raven.spine, Underway())
+def unsaved(raven: Raven) -> dict[str, Json]:
+    """Choices that their sessions do not hold yet. They go with the spine, to outlive a reload."""
+    return _unsaved.setdefault(raven.spine, {})
 
 
 def choice_of(turn: Turn) -> Json:
     """What /model has last said in the turn's conversation."""
     note = turn.session.notes.get(NAME)
-    return underway(turn.raven).choices.get(turn.request.session, note.data if note else {})
+    return unsaved(turn.raven).get(turn.request.session, note.data if note else {})
 
 
 def chosen_models(turn: Turn) -> list[Model]:
@@ -77,14 +68,6 @@ async def register_slash_commands(raven: Raven) -> list[SlashCommand]:
         for name, help in COMMANDS.items()
         if name not in raven.slash_commands
     ]
-
-
-@hookimpl(tryfirst=True)
-async def dispatch_turn(request: TurnRequest, raven: Raven) -> None:
-    """Only takes note. The task that this runs in ends with the request's reply."""
-    if task := asyncio.current_task():
-        (requests := underway(raven).requests)[task] = request
-        task.add_done_callback(requests.pop)
 
 
 @hookimpl(tryfirst=True)

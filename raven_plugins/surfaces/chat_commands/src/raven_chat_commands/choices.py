@@ -3,10 +3,9 @@
 from contextlib import suppress
 from typing import Any
 
-from raven_kernel import Actor, ConfigError, Json, Model, Raven, Service, Turn, key_destination, tr
+from raven_kernel import Actor, ConfigError, Json, Model, Raven, Service, Turn, endpoint_for, tr
 
 VERSION = 1
-ENDPOINT = ("base_url", "api_key", "timeout_seconds")
 ROUTER = Service[Any]("router")
 
 
@@ -26,8 +25,7 @@ def model_named(name: str, known: dict[str, Model]) -> Model:
     """An address and its key are taken together, and only from a model of the same vendor."""
     if same := known.get(name) or next((e for e in known.values() if e.model == name), None):
         return same
-    peer = next((each for each in known.values() if _vendor(each.model) == _vendor(name)), None)
-    endpoint: Json = {key: getattr(peer, key) for key in ENDPOINT} if peer else {}
+    endpoint = next(filter(None, (endpoint_for(name, each) for each in known.values())), {})
     return Model.model_construct(model=name, **endpoint)
 
 
@@ -66,7 +64,3 @@ def shown(name: str, actor: Actor) -> str:
 
 def _option(raven: Raven) -> str:
     return raven.settings.model if raven.config.source(("model",)) == "options" else ""
-
-
-def _vendor(name: str) -> tuple[str, str]:
-    return name.partition("/")[0], key_destination({"model": name})

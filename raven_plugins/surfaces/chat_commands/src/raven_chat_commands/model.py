@@ -2,7 +2,7 @@
 
 import asyncio
 
-from raven_chat_commands import NAME, chosen_models, underway
+from raven_chat_commands import NAME, chosen_models, unsaved
 from raven_chat_commands.checking import understand
 from raven_chat_commands.choices import choice_for, configured, is_confidant, shown
 from raven_kernel import SESSIONS, ConfigError, Json, Note, Turn, tr
@@ -56,19 +56,19 @@ async def model_line(turn: Turn) -> str:
 async def _keep(choice: Json, turn: Turn) -> None:
     """A running turn holds the session. One that follows it may be there first, and must know."""
     raven, session = turn.raven, turn.request.session
-    pending = underway(raven)
-    pending.choices[session] = choice
-    is_busy = any(each.session == session for each in pending.requests.values())
+    pending = unsaved(raven)
+    pending[session] = choice
+    is_busy = bool(raven.spine.requests(session))
     telling = asyncio.create_task(_tell_of_the_wait(0 if is_busy else UNNOTICED_SECONDS, turn))
     try:
         async with raven.service(SESSIONS).open(turn) as stored:
             telling.cancel()
-            if pending.choices.get(session) is choice:
+            if pending.get(session) is choice:
                 await stored.append(Note(NAME, choice))
     finally:
         telling.cancel()
-        if pending.choices.get(session) is choice:
-            del pending.choices[session]
+        if pending.get(session) is choice:
+            del pending[session]
 
 
 async def _tell_of_the_wait(seconds: float, turn: Turn) -> None:

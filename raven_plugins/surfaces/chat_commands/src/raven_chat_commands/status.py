@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-from raven_chat_commands import underway
 from raven_chat_commands.model import model_line
 from raven_kernel import SESSIONS, ConfigError, Turn, system_text, tr
 
@@ -18,11 +17,10 @@ async def run(argument: str, turn: Turn) -> str:
 
 def _activity(turn: Turn) -> str:
     session = turn.session
-    unanswered = [e for e in underway(turn.raven).requests.values() if e.session == session.name]
+    unanswered = turn.raven.spine.requests(session.name)
     if not unanswered:
         return tr("Nothing is running.")
-    # The oldest has its turn, even if the history does not show that yet.
-    waiting = sum(each.id not in session.turn_of for each in unanswered[1:])
+    waiting = len(unanswered) - 1
     if tools := ", ".join(dict.fromkeys(each.name for each in session.open_calls.values())):
         return tr(
             "A turn is running, at {tools}. Messages that wait: {count}", tools=tools, count=waiting

@@ -33,7 +33,7 @@ class QuestionClosed(Event):
     id: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pending:
     """Whoever sets the result of `answer` has answered it."""
 
@@ -41,6 +41,7 @@ class Pending:
     question: Question
     turn: Turn
     answer: asyncio.Future[Answer]
+    reminded: bool = False
 
 
 class Questions:
@@ -76,8 +77,11 @@ class Questions:
         open_ones = (each for each in self.pending.values() if not each.answer.done())
         return next((each for each in open_ones if each.turn.request.actor == actor), None)
 
-    async def take_answer(self, actor: Actor, text: str) -> Handled | None:
-        """`None` if the text is an ordinary message, as all are until the question has arrived."""
+    async def take_answer(self, actor: Actor, text: str, aside: bool = False) -> Handled | None:
+        """`None` if the text is an ordinary message, as all are until the question has arrived.
+
+        What is said `aside`, to a group at large, must be a plain answer, and gets one reminder.
+        """
         pending, line = self.waits_for(actor), self._gateway.lines.get(actor.channel)
         if not (pending and line and text.strip()):
             return None
@@ -95,7 +99,10 @@ class Questions:
             answer = _verdict(question, typed, may_choose=not is_echo)
         else:
             answer = question.understand(typed)
+        if aside and (pending.reminded if answer is None else _is_chatter(answer, question)):
+            return None
         if answer is None:
+            pending.reminded = True
             return Handled(f"{tr('This still waits for your answer.')}\n\n{_in_full(question)}")
         state[LAST_ANSWER] = now
         pending.answer.set_result(answer)
@@ -109,6 +116,10 @@ def _verdict(question: Question, typed: str, may_choose: bool) -> Answer | None:
     word, *why = BEFORE_A_REASON.split(typed, maxsplit=1)
     is_no = word.strip() and question.understand(word.strip()) == Answer()
     return Answer(text="".join(why).strip()) if is_no else None
+
+
+def _is_chatter(answer: Answer, question: Question) -> bool:
+    return question.kind == "question" and answer.choice is None
 
 
 def _in_full(question: Question) -> str:
