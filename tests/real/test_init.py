@@ -12,7 +12,7 @@ def test_the_server_is_found_and_its_key_asked_for(cli, llama_server, home):
         places = ["--ollama", empty.root, "--lm-studio", empty.root]
         places += ["--llama-cpp", llama_server.root]
         child = pexpect.spawn(cli.program, ["init", *places], encoding="utf-8", timeout=300)
-        child.expect(r"(?s)1\. openai/.*llama\.cpp.*Which")
+        child.expect(r"(?s)1\. openai/.*llama\.cpp.*Which", timeout=30)
         child.sendline("")
         child.expect("not shown")
         child.waitnoecho()

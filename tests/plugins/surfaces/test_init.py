@@ -77,6 +77,14 @@ def test_a_local_server_is_found_and_then_used(cli, init, servers, home, name):
     assert cli("run", "hello").stdout == "ready\n"
 
 
+def test_a_llama_cpp_that_lists_nothing_without_its_key_is_found(init, servers, home):
+    locked = {"error": {"message": "Invalid API Key", "type": "authentication_error", "code": 401}}
+    servers.llama_cpp.pages["/v1/models"] = whole(locked, 401)
+    servers.ollama.pages["/v1/models"] = refusal(401)
+    assert init().returncode == 0
+    assert stored(home) == {"model": "openai/default", "base_url": servers.llama_cpp.url}
+
+
 def test_the_window_that_ollama_runs_with_is_written_down(init, servers, home):
     lists(servers.ollama, "a:latest")
     running = [{"name": "b", "context_length": 9000}, {"name": "a:latest", "context_length": 4096}]

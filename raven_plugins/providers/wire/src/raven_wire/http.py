@@ -83,8 +83,8 @@ class Http:
             finally:
                 await response.aclose()
 
-    async def look_up(self, url: str, headers: Mapping[str, str]) -> Json:
-        """An object that the endpoint need not offer: any failure gives an empty one."""
+    async def look_up(self, url: str, headers: Mapping[str, str], also: int = 0) -> Json:
+        """An object that the endpoint need not offer. Any failure but `also` gives an empty one."""
         import httpx2
 
         with suppress(
@@ -92,7 +92,8 @@ class Http:
         ):
             async with asyncio.timeout(LOOKUP_SECONDS):
                 response = await self._open().get(url, headers=headers)
-            if response.is_success and isinstance(found := response.json(), dict):
+            counts = response.is_success or response.status_code == also
+            if counts and isinstance(found := response.json(), dict):
                 return found
         return {}
 

@@ -36,11 +36,17 @@ def local_address(text: str, port: int) -> str | None:
 def models_at(urls: Sequence[str]) -> list[list[str]]:
     """For each server, its chat models. Whatever else listens there has none."""
     pages = _look_up([f"{url}/models" for url in urls])
-    names = ([entry.get("id") for entry in _entries(page, "data")] for page in pages)
     return [
         [name for name in each if isinstance(name, str) and name and not UNFIT.search(name)]
-        for each in names
+        for each in map(_names, pages)
     ]
+
+
+def _names(page: Json) -> list[object]:
+    """A llama.cpp that has a key lists nothing without it, and serves its model under any name."""
+    if isinstance(error := page.get("error"), dict) and error.get("type") == "authentication_error":
+        return ["default"]
+    return [entry.get("id") for entry in _entries(page, "data")]
 
 
 def loaded_window(url: str, model: str) -> int | None:
@@ -62,7 +68,7 @@ def _look_up(urls: Sequence[str]) -> list[Json]:
     async def all_at_once() -> list[Json]:
         http = Http(proxies=False)
         try:
-            return await asyncio.gather(*(http.look_up(url, {}) for url in urls))
+            return await asyncio.gather(*(http.look_up(url, {}, also=401) for url in urls))
         finally:
             await http.close()
 
