@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import random
 import sys
 from dataclasses import replace
@@ -588,3 +589,16 @@ def test_files_give_no_way_round_the_tools(raven, profile):
     raven.use("files")
     assert raven.call_tool("read_file", path=str(profile)).startswith("Denied")
     assert raven.call_tool("write_file", path=str(profile), content="x").startswith("Denied")
+
+
+def test_a_long_queue_is_not_listed_at_every_turn(raven, monkeypatch):
+    raven.run("hello", "ok")
+    memory, listed, list_folder = raven.app.service(MEMORY), [], os.listdir
+    for number in range(100):
+        memory.hear(f"I have {number} hens", f"s{number}", Actor(), raven.app.clock.now())
+    raven.wait(raven.app.service(UPKEEP).run())
+    monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or list_folder(path))
+    raven.run("hello again", "ok")
+    raven.wait(raven.app.service(UPKEEP).run())
+    assert not listed
+    assert "99 hens" in sent(*annotate(raven, *[notes()] * 4))

@@ -24,6 +24,9 @@ BATCH_CHARACTERS = 8000
 PROFILE_TOKENS = 1000
 MAX_NOTE = 500
 MAX_TRIES = 6
+# Each turn asks what is due, and a busy gateway's queue is too long to list that often.
+LONG_QUEUE = 100
+LISTING_PAUSE = timedelta(minutes=1)
 
 INSTRUCTIONS = """\
 You keep an assistant's long-term memory. You get the profile so far, and messages that people \
@@ -58,6 +61,7 @@ class Annotator:
     def __init__(self, memory: Memory, settings: Settings) -> None:
         self._memory, self._backlog, self._settings = memory, memory.backlog, settings
         self._is_model_working = False
+        self._listed_in_vain: datetime | None = None
 
     async def __call__(self, turn: Turn) -> bool:
         if not (due := self._due(turn.raven.clock.now())):
@@ -71,6 +75,8 @@ class Annotator:
 
     def _due(self, now: datetime) -> list[Ticket]:
         """Those of finished or long conversations. What has failed goes last."""
+        if self._listed_in_vain and abs(now - self._listed_in_vain) < LISTING_PAUSE:
+            return []
         heard, idle = self._memory.last_heard, timedelta(minutes=self._settings.idle_minutes)
         for conversation in [each for each, when in heard.items() if now - when >= idle]:
             del heard[conversation]
@@ -79,7 +85,8 @@ class Annotator:
         waiting = [each for each in self._backlog.tickets() if each.tries < most]
         lengths = Counter(each.conversation for each in waiting)
         going_on = {each for each in heard if lengths[each] < BATCH_MESSAGES}
-        due = (each for each in waiting if each.conversation not in going_on)
+        due = [each for each in waiting if each.conversation not in going_on]
+        self._listed_in_vain = now if len(waiting) >= LONG_QUEUE and not due else None
         return sorted(due, key=lambda each: each.tries)
 
     def _batch(self, due: list[Ticket]) -> dict[Ticket, Said]:
