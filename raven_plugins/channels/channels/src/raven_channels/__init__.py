@@ -2,7 +2,7 @@
 
 from raven_channels.attachments import MAX_ATTACHMENT_BYTES, Attachment, WithAttachments
 from raven_channels.doorway import Doorway
-from raven_channels.letters import Letter, RetryLater, Undeliverable
+from raven_channels.letters import Letter, RetryLater, Undeliverable, answer_key
 from raven_channels.listening import Listening
 from raven_channels.markup import escaped, fenced, to_html
 from raven_channels.postman import Postman
@@ -21,6 +21,7 @@ __all__ = [
     "Transport",
     "Undeliverable",
     "WithAttachments",
+    "answer_key",
     "as_transport",
     "bears",
     "escaped",

@@ -1,9 +1,10 @@
 """What is on its way to a chat, and the two ways in which a platform refuses it."""
 
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 
-from raven_kernel import RavenError
+from raven_kernel import Incoming, RavenError
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,11 @@ class Letter:
     files: tuple[Path, ...] = ()
     preview: str | None = None
     sent: int = 0
+
+
+def answer_key(channel: str, message: Incoming) -> str:
+    """The key of the letter that answers it. A transport gets that, a dash, and a part's mark."""
+    return sha256(ascii((channel, message.chat, message.id)).encode()).hexdigest()[:24]
 
 
 class RetryLater(RavenError):

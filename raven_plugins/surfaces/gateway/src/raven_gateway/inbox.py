@@ -2,10 +2,9 @@
 
 import asyncio
 from dataclasses import replace
-from hashlib import sha256
 from typing import TYPE_CHECKING
 
-from raven_channels import Letter, WithAttachments
+from raven_channels import Letter, WithAttachments, answer_key
 from raven_gateway.attaching import attach
 from raven_gateway.line import letter_of
 from raven_gateway.specs import Handled
@@ -80,7 +79,7 @@ class Inbox:
         return ""
 
     async def _take(self, channel: str, message: Incoming) -> None:
-        id = sha256(ascii((channel, message.chat, message.id)).encode()).hexdigest()[:24]
+        id = answer_key(channel, message)
         if await self._mailbox.has_seen(id):
             return
         outcome = await self._admit(channel, message)
