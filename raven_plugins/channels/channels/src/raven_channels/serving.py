@@ -44,8 +44,10 @@ async def serving(app: "web.Application", host: str, port: int) -> AsyncIterator
 def _is_our_fault(record: logging.LogRecord) -> bool:
     """aiohttp logs a malformed request with the bytes at fault, which may be its token."""
     from aiohttp.http import HttpProcessingError
+    from aiohttp.web import RequestPayloadError
 
-    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+    error = record.exc_info and record.exc_info[1]
+    return not isinstance(error, HttpProcessingError | RequestPayloadError)
 
 
 def bears(request: "web.BaseRequest", token: str) -> bool:
