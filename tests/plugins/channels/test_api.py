@@ -43,8 +43,8 @@ class Speaker(Provider):
 
     name = "speaker"
 
-    def __init__(self, *steps):
-        self.steps = list(steps)
+    def __init__(self, *steps, usage=None):
+        self.steps, self.usage = list(steps), usage or Usage(10, 3, 4)
 
     async def complete(self, request, emit):
         text, calls, finish = "", (), {}
@@ -62,7 +62,7 @@ class Speaker(Provider):
             else:
                 calls = each.calls
         message = Message("assistant", text, calls=calls)
-        return ModelResponse(message, usage=Usage(10, 3, 4), **finish)
+        return ModelResponse(message, usage=self.usage, **finish)
 
 
 class Tools:
@@ -144,8 +144,8 @@ class Api:
             return answer.choices[0].message.content
         return "".join([chunk.choices[0].delta.content or "" async for chunk in answer])
 
-    async def raw(self, data, path="/chat/completions", token=TOKEN):
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
+    async def raw(self, data, path="/chat/completions", token=TOKEN, headers=()):
+        headers = dict(headers) | ({"Authorization": f"Bearer {token}"} if token else {})
         async with aiohttp.request("POST", self.url + path, data=data, headers=headers) as response:
             return response.status, await response.json()
 
@@ -168,7 +168,7 @@ both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "stre
 async def test_an_answer_has_the_usage_of_its_whole_turn(start):
     api = await start(Speaker([call("pay")], ["Paid."]))
     raw = await api.client.chat.completions.with_raw_response.create(
-        model="any", messages=[user("pay")], temperature=0.2, n=1, tools=[], stop=None
+        model="any", messages=[user("pay")], temperature=0.2, n=1, stop=None
     )
     answer = openai.types.chat.ChatCompletion.model_validate(raw.parse().to_dict())
     assert (answer.choices[0].message.content, answer.choices[0].finish_reason) == ("Paid.", "stop")
@@ -253,7 +253,7 @@ async def test_what_cannot_be_done_is_refused_by_name(start):
     api = await start(ScriptedModel())
     function = {"type": "function", "function": {"name": "f"}}
     for param, options in [
-        ("tools", {"tools": [function]}),
+        ("tool_choice", {"tools": [function], "tool_choice": "required"}),
         ("n", {"n": 2}),
         ("stop", {"stop": ["\n"]}),
         ("response_format", {"response_format": {"type": "json_object"}}),
@@ -273,6 +273,17 @@ async def test_what_cannot_be_done_is_refused_by_name(start):
         with pytest.raises(openai.BadRequestError) as raised:
             await api.ask(**options)
         assert raised.value.param == param
+
+
+async def test_tools_that_a_front_end_only_offers_are_left_aside(start):
+    api = await start(model := ScriptedModel("Hello."))
+    offer = [{"type": "function", "function": {"name": "search_notes"}}]
+    raw = await api.client.chat.completions.with_raw_response.create(
+        model="raven", messages=[user("hi")], tools=offer, tool_choice="auto"
+    )
+    assert raw.parse().choices[0].message.content == "Hello."
+    assert raw.headers["x-raven-ignored"] == "tools"
+    assert "search_notes" not in [each.name for each in model.requests[0].tools]
 
 
 async def test_bodies_that_are_broken_or_too_large(start):
@@ -437,6 +448,34 @@ async def test_an_idempotency_key_gives_one_turn(start, tools, who):
         api = await start(model)
     assert (await api.text(**options), tools.runs) == ("Paid.", 1)
     assert await api.text(extra_headers={"Idempotency-Key": "k2"}, **who) == "Another."
+
+
+async def test_past_the_limit_of_open_requests_only_commands_get_in(start, tools, monkeypatch):
+    monkeypatch.setattr("raven_api.attempts.MOST_OPEN", 1)
+    api = await start(ScriptedModel(call("hang"), "Room again."))
+    asking = asyncio.create_task(api.text(user="ana"))
+    await until(lambda: tools.runs)
+    status, answer = await api.raw(b'{"messages": [{"role": "user", "content": "hi"}]}')
+    assert (status, answer["error"]["code"]) == (429, "busy")
+    assert await api.text("/stop", user="ana") == "Stopped."
+    await asyncio.gather(asking, return_exceptions=True)
+    assert await api.text() == "Room again."
+
+
+async def test_a_damaged_compressed_body_leaves_nothing_in_the_log(start, caplog):
+    api = await start(ScriptedModel())
+    assert (await api.raw(b"no gzip", headers={"Content-Encoding": "gzip"}))[0] == 400
+    await start.stop()
+    assert not [each for each in caplog.records if each.exc_info]
+
+
+async def test_without_a_user_a_turn_still_counts_towards_the_caps(start, write):
+    write("config.toml", "[plugins.token_wise]\nmax_tokens_per_day = 50_000")
+    api = await start(Speaker(["Dear."], usage=Usage(50_000, 1)), "token_wise")
+    assert await api.text() == "Dear."
+    with pytest.raises(openai.RateLimitError) as raised:
+        await api.text()
+    assert raised.value.code == "cap"
 
 
 async def test_stop_ends_another_requests_turn(start, tools):

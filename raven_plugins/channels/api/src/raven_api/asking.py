@@ -18,10 +18,9 @@ INSTRUCTING = ("system", "developer")
 
 OWN_TOOLS = phrase("Raven runs its own tools, and cannot call a client's. Leave this out.")
 ONE_ANSWER = phrase("A turn gives one answer, as plain text. Leave this out.")
-# To ignore one of these would break a promise that the caller builds on.
+# To ignore one of these would break a promise that the caller builds on. An offer of `tools` is
+# none, since a model may always answer without them, and Open WebUI makes one with each message.
 REFUSED: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "tools": (bool, OWN_TOOLS),
-    "functions": (bool, OWN_TOOLS),
     "tool_choice": (lambda choice: choice not in ("auto", "none"), OWN_TOOLS),
     "function_call": (lambda choice: choice not in ("auto", "none"), OWN_TOOLS),
     "n": (lambda count: count != 1, ONE_ANSWER),
@@ -122,8 +121,6 @@ def read_body(body: bytes) -> Asked:
         first = error.errors()[0]
         raise invalid(".".join(map(str, first["loc"])), first["msg"]) from None
     others = asked.others
-    if others.get("tool_choice") == "none":
-        others.pop("tools", None)
     for name, (is_wanted, why) in REFUSED.items():
         if name in others and is_wanted(others[name]):
             raise unsupported(name, tr(why))

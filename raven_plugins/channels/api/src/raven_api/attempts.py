@@ -13,7 +13,7 @@ from raven_api.errors import ApiError, invalid
 from raven_gateway import Gateway
 from raven_kernel import SESSIONS, Event, RavenError, Reply, ToolStarted, Turn, TurnRequest, tr
 
-REMEMBERED = 1000
+REMEMBERED = MOST_OPEN = 1000
 Watcher = Callable[[Event, Turn], None]
 
 
@@ -82,6 +82,9 @@ class Attempts:
         return earlier
 
     async def _attempt(self, request: TurnRequest, mark: Mark, watcher: Watcher | None) -> Reply:
+        if len(self._running) >= MOST_OPEN and not self._gateway.raven.command_in(request.text):
+            text = tr("{most:,} requests already run or wait. Try again later.", most=MOST_OPEN)
+            raise ApiError(429, "busy", text, retry=True)
         try:
             task = self._gateway.submit(request)
         except RavenError as error:

@@ -112,11 +112,9 @@ class Server:
 
     def _refuse_commands(self, text: str) -> None:
         """They would act on a session that ends with the request."""
-        if text.startswith("/"):
-            name, *argument = text.split(maxsplit=1)
-            command = self._gateway.raven.slash_commands.get(name[1:])
-            if command and not command.expands and (command.takes_text or not argument):
-                raise invalid("user", tr("{name} needs a conversation. Name one here.", name=name))
+        if (command := self._gateway.raven.command_in(text)) and not command.expands:
+            name = f"/{command.name}"
+            raise invalid("user", tr("{name} needs a conversation. Name one here.", name=name))
 
     async def _answer(
         self, request: ApiRequest, mark: Mark, watcher: Watcher | None = None
