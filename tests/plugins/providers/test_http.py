@@ -66,6 +66,13 @@ async def test_sends_the_same_request_and_keeps_no_cookie(http, endpoint):
     }
 
 
+async def test_a_malformed_answer_does_not_quote_the_address(http):
+    async with raw_server(b"HTTP/1.1 200 OK\r\nbad name: 1\r\n\r\n") as url:
+        error = await failure(http, f"{url}/v1?key=hidden")
+    assert error.kind == "network"
+    assert "hidden" not in str(error)
+
+
 async def test_reads_compression_long_headers_and_pages(http, endpoint):
     endpoint.will(
         Answer(gzip.compress(b"{}"), 200, {"Content-Encoding": "gzip", "A": "a" * 20_000})

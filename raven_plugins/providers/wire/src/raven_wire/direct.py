@@ -78,4 +78,6 @@ def _as_httpx_errors() -> Iterator[None]:
         yield
     except tuple(ERRORS) as error:
         same = next(ours for theirs, ours in ERRORS.items() if isinstance(error, theirs))
-        raise same(str(error)) from None
+        # This kind would quote the whole address, whose query may hold a key.
+        text = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
+        raise same(text) from None
