@@ -133,6 +133,15 @@ async def test_the_newest_session_is_known_for_each_workspace(make_raven, worksp
         assert [await store.newest(folder) for folder in (workspace, tmp_path)] == ["a", "c"]
 
 
+@pytest.mark.parametrize("left", [b"", b"\0" * 80, b"half-of-one.12\0\0", b"\xff" * 80])
+async def test_a_damaged_mark_still_gives_the_newest_session(make_raven, workspace, home, left):
+    async with make_raven(ScriptedModel("ok")) as raven:
+        await raven.run("x", session="a")
+        (mark,) = home.glob("sessions/newest/*")
+        mark.write_bytes(left)
+        assert await raven.service(SESSIONS).newest(workspace) == "a"
+
+
 async def test_without_the_plugin_a_session_lasts_as_long_as_its_raven(make_raven, home):
     async with make_raven(
         model := ScriptedModel(say("a"), say("b")), without=["sessions"]

@@ -194,9 +194,9 @@ def _is_at(file: IO[bytes], path: Path) -> bool:
 
 
 def _marked(mark: Path) -> str | None:
-    """Empty if the session that it named was deleted."""
+    """Empty if the session that it named was deleted. A power cut may have left zeros in it."""
     with suppress(FileNotFoundError):
-        return mark.read_text("ascii", "ignore").rstrip()
+        return mark.read_text("ascii", "ignore").replace("\0", "").rstrip()
     return None
 
 
