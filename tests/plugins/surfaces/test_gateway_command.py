@@ -94,6 +94,7 @@ def test_status_reload_logs_and_stop(start, write, home):
     process = start()
     assert f"process {process.pid}" in " ".join(command("status").stdout.split())
     assert json.loads(command("reload", "--json").stdout)["generation"] == 2
+    says(process, "Reloaded.")
     process.send_signal(signal.SIGHUP)
     says(process, "Reloaded.")
     write("config.toml", "mode = 'wild'")

@@ -60,9 +60,8 @@ class Foreground:
     async def _reload_on(self, hung_up: asyncio.Event) -> None:
         while await hung_up.wait():
             hung_up.clear()
-            with suppress(RavenError):  # the gateway has told of it
+            with suppress(RavenError):  # the gateway tells of either outcome
                 await self._gateway.reload()
-                self._say(tr("Reloaded."))
 
     def _start_the_clock(self) -> None:
         if self._ending:

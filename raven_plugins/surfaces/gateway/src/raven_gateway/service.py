@@ -25,6 +25,7 @@ from raven_kernel import (
     Event,
     Json,
     Notice,
+    Outlet,
     Raven,
     RavenError,
     Reply,
@@ -67,6 +68,7 @@ class Gateway:
         self.stopping = asyncio.Event()
         self.reload_error = ""
         self._residents = Residents(self)
+        self._connected: dict[str, Outlet] = {}
         self._current: Generation
         self._generations: list[Generation] = []
         self._reloading = asyncio.Lock()
@@ -139,6 +141,14 @@ class Gateway:
                 raise RavenError(text) from error
             self.reload_error = ""
             await self._residents.follow(self.raven)
+            self.hear(Notice(tr("Reloaded."), "info", plugin="gateway"), None)
+
+    def connect(self, channel: str, outlet: Outlet) -> None:
+        """Hand a channel's replies straight to an outlet, in this and each later generation.
+
+        It is for a server whose clients wait for their replies, so nothing goes into the outbox.
+        """
+        self._connected[channel] = self.raven.delivery.outlets[channel] = outlet
 
     async def status(self) -> Json:
         return {
@@ -185,7 +195,9 @@ class Gateway:
             await generation.task
             raise
         # Old names stay, since a request for a channel that has gone may still be waiting.
-        for name in {*raven.delivery.outlets, *(() if first else self.raven.delivery.outlets)}:
+        names = {*raven.delivery.outlets, *(() if first else self.raven.delivery.outlets)}
+        raven.delivery.outlets |= self._connected
+        for name in names - self._connected.keys():
             raven.delivery.outlets[name] = Pigeonhole(name, self)
             if broker := raven.find(BROKER):
                 broker.attach(self.questions, name)
