@@ -1,6 +1,8 @@
 """The control plane, health and metrics."""
 
 import asyncio
+import base64
+import io
 import json
 import socket
 from contextlib import asynccontextmanager
@@ -10,6 +12,7 @@ import aiohttp
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from raven_broker import BROKER, Question
@@ -132,6 +135,47 @@ async def test_a_turn_its_events_and_its_session(running):
         moved = (await call("turns.run", text="again", session="mine"))["session"]
         assert (await next_event(rig.client, "text_delta"))["session"] == moved != "mine"
         assert [await call("sessions.delete", session="mine") for _ in "12"] == [True, False]
+
+
+async def test_an_interim_reply_is_an_event_in_each_generation_and_no_letter(running):
+    @tool
+    async def hint(turn: Turn) -> str:
+        """Say something on the way."""
+        await turn.raven.deliver(turn.reply("On my way."), turn)
+        return "There."
+
+    async with running(toolbox(hint)) as rig:
+        call = rig.client.call
+        await call("events.subscribe", types=["interim_reply", "notice"], sessions=["mine"])
+        for _ in range(2):
+            await call("turns.run", text="use hint", session="other")
+            reply = await call("turns.run", text="use hint", session="mine")
+            event = await anext(rig.client.events())
+            assert (event["turn"], event["data"]["reply"]["text"]) == (reply["trace"], "On my way.")
+            await call("reload")
+            assert (await anext(rig.client.events()))["data"]["text"] == "Reloaded."
+        assert await call("outbox.list") == []
+
+
+async def test_changes_to_a_setting_take_effect_in_their_order(running):
+    async with running() as rig:
+        call, key = rig.client.call, "context_window"
+        _, rows = await asyncio.gather(
+            call("settings.set", key=key, value=9000), call("settings.get", key=key)
+        )
+        assert [each["value"] for each in rows] == [9000]
+
+
+async def test_an_image_is_checked_before_its_turn(running):
+    Image.new("RGB", (2, 2)).save(png := io.BytesIO(), "PNG")
+    image = {"media_type": "image/jpeg", "data": base64.b64encode(png.getvalue()).decode()}
+    async with running() as rig:
+        for data in ("A", "AAAA"):
+            refused = await rig.refusal("turns.run", text="a", images=[image | {"data": data}])
+            assert refused[0] == Code.INVALID_PARAMS
+        await rig.client.call("turns.run", text="a", session="s", images=[image])
+        stored = (await rig.client.call("sessions.read", session="s"))["messages"][0]
+        assert stored["images"] == [image | {"media_type": "image/png"}]
 
 
 async def test_a_turn_can_be_stopped_and_outlives_its_client(running, events):

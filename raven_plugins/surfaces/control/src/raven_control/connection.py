@@ -11,7 +11,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 
 from raven_control.errors import Code, RpcError
 from raven_control.rpc import Call, respond
-from raven_kernel import Event, Json, Turn, tr
+from raven_kernel import Event, Json, tr
 
 CHANNEL = "control"
 MAX_CALLS = 256
@@ -27,15 +27,12 @@ class Subscription:
     types: Collection[str] | None
     sessions: Collection[str] | None
 
-    def covers(self, event: Event, turn: Turn | None) -> bool:
+    def covers(self, event: Event, session: str | None, chat: str | None) -> bool:
+        """The chat keeps the name that the client gave, after `/new` has moved the session."""
         if self.types is not None and event.type not in self.types:
             return False
-        if self.sessions is None or turn is None:
-            return True
-        # The chat keeps the name that the client gave, after `/new` has moved the session.
-        actor = turn.request.actor
-        named = actor.channel == CHANNEL and actor.chat in self.sessions
-        return named or turn.request.session in self.sessions
+        wanted = self.sessions
+        return wanted is None or session is None or session in wanted or chat in wanted
 
 
 class Connection:

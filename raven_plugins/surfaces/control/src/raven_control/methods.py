@@ -1,6 +1,7 @@
 """The plane's own methods. Their docstrings and annotations are the OpenRPC document."""
 
 import asyncio
+from base64 import b64decode
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
@@ -26,8 +27,10 @@ from raven_kernel import (
     Rights,
     SessionInfo,
     check_session_name,
+    in_thread,
     tr,
 )
+from raven_media import load_image
 
 Count = Annotated[int, Field(ge=0)]
 Folder = Annotated[str, Field(pattern=r"^[^\x00]*$")]
@@ -65,6 +68,7 @@ class Methods:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._undelivered = Undelivered(gateway.mailbox, gateway.clock)
+        self._configuring = asyncio.Lock()
         self.url = ""
 
     def by_name(self) -> dict[str, Callable[..., Any]]:
@@ -125,6 +129,7 @@ class Methods:
         A turn that fails gives a reply too, with its status. It goes on if the client leaves.
         """
         gateway = self._gateway
+        images = tuple([await in_thread(_readable, each) for each in images])
         fields: Json = {"rights": Rights(mode)} if mode else {}
         fields |= {"workspace": workspace} if workspace else {}
         request = gateway.raven.request(text, session=session, images=images, busy=busy, **fields)
@@ -193,7 +198,7 @@ class Methods:
 
     async def get_settings(self, key: str | None = None) -> list[Setting]:
         """The settings that a reload would have, or those under a key, with secrets masked."""
-        return [Setting(**row) for row in await configure(self._gateway, "get", key=key)]
+        return [Setting(**row) for row in await self._configure("get", key=key)]
 
     async def set_setting(self, key: str, value: Any, keep_key: bool = False) -> list[str]:
         """Change a setting in the file, as `raven config set` does, and give its remarks.
@@ -203,11 +208,11 @@ class Methods:
         job = {"key": key, "value": value, "keep_key": keep_key}
         if value is None:
             raise RpcError(Code.INVALID_PARAMS, tr("To remove a setting, call settings.unset."))
-        return list(await configure(self._gateway, "set", **job))
+        return list(await self._configure("set", **job))
 
     async def unset_setting(self, key: str, keep_key: bool = False) -> list[str]:
         """Remove a setting from the file, as `raven config unset` does, and give its remarks."""
-        return list(await configure(self._gateway, "unset", key=key, keep_key=keep_key))
+        return list(await self._configure("unset", key=key, keep_key=keep_key))
 
     async def list_letters(self) -> list[UndeliveredLetter]:
         """The letters that have not been delivered."""
@@ -223,9 +228,22 @@ class Methods:
         """Delete letters: those with the numbers, or with null all that have failed."""
         return await self._undelivered.drop(numbers)
 
+    async def _configure(self, action: str, **arguments: object) -> Any:
+        """In turn, so that a batch takes effect in its order, and starts one process at a time."""
+        async with self._configuring:
+            return await configure(self._gateway, action, **arguments)
+
     def masked(self, value: Any) -> Any:
         """An error may quote an address with a key in it."""
         if isinstance(value, dict):
             return {key: self.masked(each) for key, each in value.items()}
         redactor = self._gateway.raven.find(REDACTOR)
         return redactor.mask(value) if redactor and isinstance(value, str) else value
+
+
+def _readable(image: Image) -> Image:
+    """One that a vendor refuses would stay in the session, and go with each later turn."""
+    try:
+        return load_image(b64decode(image.data))
+    except (ValueError, RavenError) as error:
+        raise RpcError(Code.INVALID_PARAMS, f"images: {error}") from None

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -13,7 +14,25 @@ from raven_control.method import Method, document
 from raven_control.methods import Methods
 from raven_control.rpc import encode
 from raven_gateway import Gateway
-from raven_kernel import Event, Json, Raven, RavenError, Turn, TurnStarted, explain, suggest, tr
+from raven_kernel import (
+    Event,
+    Json,
+    Raven,
+    RavenError,
+    Reply,
+    Turn,
+    TurnStarted,
+    explain,
+    suggest,
+    tr,
+)
+
+
+@dataclass(frozen=True)
+class InterimReply(Event):
+    """A turn or a command has something to say before its last reply."""
+
+    reply: Reply
 
 
 class Plane:
@@ -49,13 +68,32 @@ class Plane:
         ours = isinstance(event, TurnStarted) and event.request.actor.channel == CHANNEL
         if ours and turn and (broker := turn.raven.find(BROKER)):
             broker.attach(self, CHANNEL)  # of whichever generation has taken the turn
-        frame = None
-        for each in self.connections:
-            if each.subscription and each.subscription.covers(event, turn):
-                each.send(frame := frame or _notification(event, turn))
+        if turn is None:
+            self._publish(event)
+            return
+        request = turn.request
+        chat = request.actor.chat if request.actor.channel == CHANNEL else None
+        self._publish(event, request.session, request.id, chat)
+
+    async def send(self, chat: str, reply: Reply) -> None:
+        """As the channel's outlet. A turn's last reply is the result of its call."""
+        if not reply.final:
+            self._publish(InterimReply(reply), reply.session, reply.trace, chat)
 
     async def ask(self, question: Question, turn: Turn) -> Answer | None:
         return await self._gateway.questions.ask(question, turn) if self.connections else None
+
+    def _publish(
+        self,
+        event: Event,
+        session: str | None = None,
+        turn: str | None = None,
+        chat: str | None = None,
+    ) -> None:
+        frame = None
+        for each in self.connections:
+            if each.subscription and each.subscription.covers(event, session, chat):
+                each.send(frame := frame or _notification(event, session, turn))
 
     async def _all(self) -> dict[str, Method]:
         raven = self._gateway.raven
@@ -84,13 +122,8 @@ class Plane:
         return added
 
 
-def _notification(event: Event, turn: Turn | None) -> str:
-    request = turn and turn.request
-    about = {
-        "type": event.type,
-        "session": request and request.session,
-        "turn": request and request.id,
-    }
+def _notification(event: Event, session: str | None, turn: str | None) -> str:
+    about = {"type": event.type, "session": session, "turn": turn}
     try:
         data = to_jsonable_python(event, fallback=lambda each: getattr(each, "__dict__", None))
         return encode(method="event", params={**about, "data": data})

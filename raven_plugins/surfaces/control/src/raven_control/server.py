@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 
 from raven_channels import bears, serving
 from raven_control.address import HOST, PROTOCOL, published
-from raven_control.connection import Connection
+from raven_control.connection import CHANNEL, Connection
 from raven_control.metrics import CONTENT_TYPE, Metrics
 from raven_control.plane import Plane
 from raven_control.settings import Settings
@@ -42,6 +42,7 @@ class Server:
             for listener in (self._plane.hear, self._metrics.hear):
                 self._gateway.listeners.append(listener)
                 stack.callback(self._gateway.listeners.remove, listener)
+            self._gateway.connect(CHANNEL, self._plane)
             port = await stack.enter_async_context(serving(app, HOST, self._settings.port))
             self._plane.methods.url = f"http://{HOST}:{port}"
             stack.enter_context(published(self._gateway.home, port, self._token))
