@@ -379,6 +379,30 @@ def test_admit_message(raven):
     assert platform.texts() == ["pong"]
 
 
+def test_is_still_admitted(raven):
+    @hookimpl(optionalhook=True, tryfirst=True)
+    def admit_message(channel, message, raven):
+        from raven_gateway import Admitted
+        from raven_kernel import Actor
+
+        actor = Actor(channel=channel, chat=message.chat)
+        return Admitted(raven.request(message.text, session="one", actor=actor), message.person)
+
+    @hookimpl(optionalhook=True, tryfirst=True)
+    def is_still_admitted(account):
+        return account != "bo"
+
+    @hookimpl
+    def run_turn(turn):
+        return turn.reply(turn.request.text)
+
+    raven.use(mine := hooks(admit_message, is_still_admitted, run_turn))
+    (platform := Platform()).write("from Bo", person="bo")
+    platform.write("from Ana")
+    in_a_gateway(raven, mine, platform, platform.sees(1))
+    assert platform.texts() == ["from Ana"]
+
+
 def test_serve(raven):
     @hookimpl(optionalhook=True)
     async def serve(gateway):

@@ -260,7 +260,7 @@ class Raven:
 
 
 def _folder(path: StrPath) -> Path:
-    with suppress(OSError):  # the current folder may have been deleted
+    with suppress(OSError, ValueError):  # a current folder that was deleted, or a NUL
         if (folder := Path(os.path.expanduser(path)).resolve()).is_dir():
             return folder
     raise ConfigError(tr("The workspace {path} is not a folder.", path=os.fspath(path)))

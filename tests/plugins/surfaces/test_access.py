@@ -379,6 +379,42 @@ def test_the_doctor_names_what_is_amiss(cli, write):
         assert part in said
 
 
+def test_the_doctor_checks_access_without_its_table(cli, write):
+    write("config.toml", "[plugins.gateway]")
+    write("gateway/access.json", "{")
+    findings = json.loads(cli("doctor", "--json").stdout)
+    assert any("cannot be read" in e["text"] for e in findings if e["subject"] == "access")
+
+
+@pytest.mark.parametrize("order", [("revoke", "chat:bo"), ("block", "chat:room")])
+async def test_who_is_put_out_loses_their_turn_and_what_waits(town, order):
+    pair("allow", "chat:bo")
+    town.model.go.clear()
+    async with town.open(groups=["chat:room"]):
+        await town.says("bo", "one", **GROUP)
+        await town.until(lambda: town.model.requests)
+        await town.says("bo", "two", **GROUP)
+        await town.says("ana", "mine")
+        pair(*order)
+        await town.until(lambda: len(town.model.requests) == 2 and town.gateway.spine.running == 1)
+        town.model.go.set()
+        await town.quiet()
+    assert town.chat.messages == [("ana", "re: mine")] and len(town.model.requests) == 2
+
+
+async def test_a_message_from_before_a_restart_needs_its_senders_rights(town):
+    pair("allow", "chat:bo", "--owner")
+    town.model.go.clear()
+    async with town.open(settings={"plugins.gateway.drain_seconds": 0}):
+        await town.says("bo", "one")
+        await town.until(lambda: town.model.requests)
+    pair("allow", "chat:bo")
+    town.model.go.set()
+    async with town.open():
+        await town.quiet()
+    assert not town.chat.messages and len(town.model.requests) == 1
+
+
 async def test_outside_a_gateway_it_adds_nothing(town):
     async with Raven(model=town.model, plugins=["access"]) as raven:
         assert raven.plugins["access"].state == "on"

@@ -2,10 +2,21 @@
 
 import asyncio
 from datetime import timedelta
+from functools import partial
 
 import pytest
+from click.testing import CliRunner
+from pydantic import BaseModel
 
-from raven_channels import RetryLater, Undeliverable
+from raven_backup.command import backup, restore
+from raven_channels import (
+    Attachment,
+    Letter,
+    RetryLater,
+    Undeliverable,
+    WithAttachments,
+    utf16_units,
+)
 from raven_gateway import Gateway
 from raven_kernel import (
     CLOCK,
@@ -17,6 +28,7 @@ from raven_kernel import (
     ModelError,
     ModelResponse,
     Provider,
+    Raven,
     RavenError,
     TextDelta,
     Turn,
@@ -448,3 +460,190 @@ async def test_a_second_gateway_is_refused_and_a_stale_lock_is_not_in_the_way(ga
         with pytest.raises(ConfigError, match="already runs"):
             async with gateway():
                 pass
+
+
+@pytest.mark.parametrize("text", ["😀" * 5000, "!" * 4000, f"```\n{'x' * 9000}\n```"], ids=len)
+async def test_a_long_reply_arrives_in_parts_that_fit(gateway, platform, text):
+    platform.limit, platform.size = 4096, lambda text: utf16_units(text.replace("!", "\\!"))
+    async with gateway() as running:
+        await running.say("chat", "a", text)
+        await settled(running)
+    parts = platform.texts()
+    assert len(parts) > 1 and max(map(platform.size, parts)) <= 4096
+    assert "".join(each.strip("`\n") for each in parts) == text.strip("`\n")
+    assert {each.count("```") for each in parts} == {text.count("```")}
+
+
+@pytest.fixture
+def download(platform, monkeypatch):
+    """Chat `a` has sent a file, which arrives when this is set."""
+    monkeypatch.setattr("raven_gateway.downloads.QUICK_SECONDS", 0.01)
+
+    async def read():
+        await arrived.wait()
+        yield b"tea"
+
+    arrived = asyncio.Event()
+    platform.waiting.append(WithAttachments("look", "a", attachments=(Attachment("n.txt", read),)))
+    return arrived
+
+
+async def test_a_slow_download_holds_up_only_its_own_chat(gateway, platform, download):
+    async with gateway(user_turns=1):
+        platform.write("and then")
+        platform.write("hello", chat="b")
+        await platform.sees(1, "b")
+        assert not platform.texts()
+        download.set()
+        first, second = await platform.sees(2)
+    assert first.startswith("one: look\n\n<attachment name='n.txt' path='inbox/")
+    assert "missing" not in first and second == "one: and then"
+
+
+async def test_stop_ends_a_download(gateway, platform, download):
+    async with gateway() as running:
+        await until(lambda: running.spine.running)
+        platform.write("/stop")
+        await platform.sees(1)
+        await settled(running)
+    assert platform.texts() == ["Stopped."]
+
+
+async def test_a_message_outlives_a_download_that_was_cut_short(gateway, platform, download):
+    async with gateway(drain_seconds=0):
+        await until(lambda: not platform.waiting)
+    async with gateway():
+        (told,) = await platform.sees(1)
+    assert told.startswith("one: look") and "missing='Raven restarted" in told
+
+
+async def test_a_replys_file_leaves_as_it_was(gateway, platform, clock, home):
+    platform.faults["post"].append(RetryLater(30))
+    async with gateway() as running:
+        platform.write("use draw")
+        await sleeps(clock, 29)
+        (file := home / "workspace" / "a.png").unlink()
+        file.symlink_to(home / "config.toml")
+        await clock.advance(timedelta(seconds=30))
+        await settled(running)
+    assert platform.texts()[1] == b"picture"
+
+
+@pytest.mark.parametrize("link", ["out/config.toml", "out"])
+async def test_a_file_that_is_a_link_is_named_and_not_sent(gateway, platform, home, link):
+    @tool
+    async def swap(turn: Turn) -> File:
+        """Name a file."""
+        (path := turn.workspace / link).parent.mkdir(exist_ok=True)
+        path.symlink_to(home if link == "out" else home / "config.toml")
+        return File("out/config.toml")
+
+    async def register_tools():
+        return [swap]
+
+    async with gateway(plugin("swapper", register_tools)) as running:
+        platform.write("use swap")
+        await platform.sees(1)
+        await settled(running)
+    (told,) = platform.texts()
+    assert told.endswith("The file config.toml could not be sent.")
+
+
+async def test_a_file_that_is_gone_costs_the_reply_nothing(gateway, platform, model, home):
+    model.go.clear()
+    async with gateway() as running:
+        platform.write("use draw")
+        await until(lambda: model.asked == 2)
+        (home / "workspace" / "a.png").unlink()
+        model.go.set()
+        await settled(running)
+    assert platform.texts()[0].endswith("The file a.png could not be sent.")
+
+
+async def test_secrets_are_masked_in_previews_and_replies(gateway, platform, model, clock, write):
+    key = "a_very_private_value_123"
+    write("config.toml", f'model = "echo/one"\n[plugins.secrets.env]\nKEY = "{key}"')
+
+    async def complete(request, emit):
+        await emit(TextDelta(f"{key} and {key[:-1]}"))
+        model.asked += 1
+        await model.go.wait()
+        return ModelResponse(Message("assistant", f"{key} \ud800"))
+
+    platform.edit_seconds, model.complete = 1, complete
+    model.go.clear()
+    async with gateway("secrets") as running:
+        platform.write("hello")
+        await until(lambda: model.asked)
+        await clock.advance(timedelta(seconds=1))
+        assert (await platform.sees(1))[0].strip() == "[secret:KEY] and"
+        model.go.set()
+        await settled(running)
+    assert platform.texts()[0].startswith("[secret:KEY] ") and "and" not in platform.texts()[0]
+
+
+async def test_a_preview_becomes_the_reply_after_its_channel_has_restarted(
+    gateway, platform, model, clock, write
+):
+    class Settings(BaseModel):
+        word: str = "a"
+
+    platform.edit_seconds, platform.idempotent = 1, True
+    platform.plugin = partial(platform.plugin, Settings=Settings)
+    model.go.clear()
+    async with gateway() as running:
+        platform.write("hello")
+        await until(lambda: model.asked)
+        await clock.advance(timedelta(seconds=1))
+        await platform.sees(1)
+        write("config.toml", 'model = "echo/one"\n[plugins.chat]\nword = "b"')
+        await running.reload()
+        model.go.set()
+        await settled(running)
+    assert platform.texts() == ["one: hello"] and platform.connections == 2
+
+
+async def test_a_message_that_cannot_be_stored_holds_up_no_other(gateway, platform, notices):
+    async with gateway():
+        platform.write("hello", chat="\ud800")
+        platform.write("hello")
+        assert await platform.sees(1) == ["one: hello"]
+    assert "A message was dropped" in notices()
+
+
+async def test_a_damaged_mailbox_is_named_with_its_mend(gateway, write):
+    write("gateway/mailbox.db", "not a database " * 100)
+    with pytest.raises(RavenError, match=r"mailbox\.db is damaged.*move the file away"):
+        async with gateway():
+            pass
+
+
+async def test_a_restored_home_answers_nothing_again(gateway, platform, model, tmp_path):
+    def run(command, *arguments):
+        done = CliRunner().invoke(command, [str(tmp_path / "home.zip"), *arguments])
+        assert done.exit_code == 0, done.output
+
+    model.go.clear()
+    async with gateway(drain_seconds=0) as running:
+        platform.write("hello")
+        await until(lambda: model.asked)
+        await running.mailbox.post("chat", Letter("b", "key", "news"))
+    await asyncio.to_thread(run, backup)
+    model.go.set()
+    async with gateway() as running:
+        platform.write("later", chat="c", id="m2")
+        await platform.sees(1, "c")
+        await settled(running)
+    await asyncio.to_thread(run, restore, "--set-aside")
+    platform.messages.clear()
+    async with gateway() as running:
+        platform.write("later", chat="c", id="m2")
+        await until(lambda: not platform.waiting)
+        await settled(running, failed=1)
+    ((chat, told),) = platform.messages
+    assert chat == "a" and told.startswith("Raven was restored from a backup.")
+
+
+def test_a_workspace_with_a_nul_is_refused_in_words():
+    with pytest.raises(ConfigError, match="is not a folder"):
+        Raven(workspace="a\0b")

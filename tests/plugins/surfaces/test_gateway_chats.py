@@ -493,3 +493,28 @@ async def test_help_lists_what_each_person_may_use(world):
         assert "Only the owner" in await world.exchange("/model openai/test", **guest)
     assert all(f"/{name}:" in for_owner for name in ("model", "status", "usage", "new", "stop"))
     assert "/status:" in for_guest and "/usage" not in for_guest
+
+
+async def test_a_question_passes_after_send_and_an_approval_is_masked(world):
+    async def after_send(text):
+        return text.replace("colour", "hue")
+
+    key = "a_very_private_value_123"
+    world.script = {"paint": [uses("ask_user", questions=["Which colour?"])], "tidy": [risky(key)]}
+    async with world.running(plugin("editor", after_send), secrets__env={"KEY": key}):
+        assert await world.exchange("paint") == "Which hue?"
+        for text in ("tidy", "wait"):
+            told = await world.exchange(text, "b")
+            assert "rm -rf [secret:KEY]" in told and "private" not in told
+
+
+async def test_the_agent_works_in_its_workspace_and_reaches_no_more_of_the_home(world):
+    world.script["look"] = [
+        uses("write_file", path="a.txt", content="by the tool"),
+        uses("exec", command="cat a.txt; echo made > b.txt; cat ../config.toml; ls ../gateway"),
+        uses("read_file", path="../config.toml"),
+    ]
+    async with world.running():
+        told = await world.exchange("look")
+    assert "by the tool" in told and (world.workspace / "b.txt").read_text() == "made\n"
+    assert "chat:ana" not in told and "mailbox.db" not in told and "Raven's own" in told

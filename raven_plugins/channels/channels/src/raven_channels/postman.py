@@ -1,11 +1,12 @@
 """Gets letters to one platform, part by part, and shows an answer while it is written."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
+from string import ascii_letters, digits
 from typing import TypeVar
 
 from raven_channels.letters import Letter, RetryLater, Undeliverable
@@ -18,6 +19,7 @@ T = TypeVar("T")
 CALL_SECONDS = 60
 UPLOAD_SECONDS = 600
 TYPING_SECONDS = 4
+KEY_LETTERS, LONGEST_WORD = f"{ascii_letters}{digits}_-+/=", 12
 
 
 @dataclass
@@ -33,8 +35,11 @@ class Preview:
 
 
 class Postman:
-    def __init__(self, transport: Transport, clock: Clock) -> None:
-        self.transport, self._clock = transport, clock
+    def __init__(
+        self, transport: Transport, clock: Clock, mask: Callable[[str], str] = str
+    ) -> None:
+        """`mask` is for previews. A letter is sent as it is."""
+        self.transport, self._clock, self._mask = transport, clock, mask
         self._previews: dict[str, Preview] = {}
         self._not_before: dict[str, float] = {}
 
@@ -106,11 +111,17 @@ class Postman:
                     await self._call(preview.chat, transport.typing(preview.chat))
             with suppress(Exception):
                 if transport.edit_seconds is not None:
-                    parts = split("".join(preview.words), transport.limit, transport.size)
+                    parts = split(self._so_far(preview), transport.limit, transport.size)
                     if (text := await in_thread(next, parts, shown)) != shown:
                         await self._put(preview, text)
                         shown = text
             await self._clock.sleep(transport.edit_seconds or TYPING_SECONDS)
+
+    def _so_far(self, preview: Preview) -> str:
+        """A long last word waits, since a key can be masked only when it is whole."""
+        text = self._mask("".join(preview.words))
+        before = text.rstrip(KEY_LETTERS)
+        return before if len(text) - len(before) > LONGEST_WORD else text
 
     async def _put(self, preview: Preview, text: str) -> None:
         transport, chat, key = self.transport, preview.chat, f"{preview.key}-0"

@@ -3,12 +3,10 @@
 A one-shot loads this too, so all else is imported when a gateway needs it.
 """
 
-import asyncio
-from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from raven_access.settings import Settings
-from raven_gateway import GATEWAY, Handled
+from raven_gateway import GATEWAY, Admitted, Handled
 from raven_kernel import (
     Ask,
     Deny,
@@ -36,10 +34,25 @@ watches = [TurnStarted, TurnEnded]
 @hookimpl(trylast=True)  # a channel that vouches for its callers itself comes first
 async def admit_message(
     channel: str, message: Incoming, raven: Raven, settings: Settings
-) -> TurnRequest | Handled | None:
+) -> Admitted | Handled | None:
     from raven_access.admission import Admission
 
     return await Admission(channel, message, raven, settings).decide()
+
+
+@hookimpl
+async def is_still_admitted(
+    account: str, request: TurnRequest, raven: Raven, settings: Settings
+) -> bool:
+    from raven_access.roster import load
+
+    roster, actor = load(raven.home), request.actor
+    chat = f"{actor.channel}:{actor.chat}"
+    is_open = (
+        chat not in roster.blocked if actor.private else chat in roster.allowed_groups(settings)
+    )
+    # A guest who has become the owner loses nothing by it.
+    return is_open and roster.role_of(account, settings) in (actor.role, "owner")
 
 
 @hookimpl
@@ -57,18 +70,12 @@ async def register_slash_commands(raven: Raven) -> list[SlashCommand]:
 
 
 @hookimpl
-async def register_tools(raven: Raven) -> AsyncIterator[list[object]]:
+async def register_tools(raven: Raven) -> list[object]:
     if not raven.find(GATEWAY):
-        yield []
-        return
+        return []
     from raven_access.messaging import message
-    from raven_access.parcels import keep_tidy
 
-    tidying = asyncio.create_task(keep_tidy(raven))
-    try:
-        yield [message]
-    finally:
-        tidying.cancel()
+    return [message]
 
 
 @hookimpl

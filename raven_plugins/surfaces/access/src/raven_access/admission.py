@@ -10,7 +10,7 @@ from raven_access.sender import Sender, display_name
 from raven_access.settings import Settings
 from raven_access.state import state_of
 from raven_channels import WithAttachments, escaped
-from raven_gateway import GATEWAY, Handled
+from raven_gateway import GATEWAY, Admitted, Handled
 from raven_kernel import Busy, ConfigError, Incoming, Raven, Rights, TurnRequest, in_thread, tr
 
 CHATS_KEPT = 5
@@ -27,7 +27,7 @@ class Admission:
         self._gateway, self._roster = raven.service(GATEWAY), load(raven.home)
         self._account, self._chat = f"{channel}:{message.person}", f"{channel}:{message.chat}"
 
-    async def decide(self) -> TurnRequest | Handled | None:
+    async def decide(self) -> Admitted | Handled | None:
         message = self._message
         sender = Sender.of(self._channel, message, self._roster, self._settings)
         await self._track_private_chat(sender)
@@ -76,7 +76,7 @@ class Admission:
         text = tr("{address!r} asks to be let in. See `raven pair list`.", address=address)
         self._gateway.tell(text, source="access")
 
-    async def _in_group(self, sender: Sender) -> TurnRequest | Handled | None:
+    async def _in_group(self, sender: Sender) -> Admitted | Handled | None:
         message = self._message
         if self._chat not in self._roster.allowed_groups(self._settings):
             if message.addressed and await ask_to_join(self._chat, "", self._raven, group=True):
@@ -86,7 +86,7 @@ class Admission:
             return await self._within_limits(sender)
         return await self._gateway.questions.take_answer(sender.actor, message.text, aside=True)
 
-    async def _within_limits(self, sender: Sender) -> TurnRequest | Handled | None:
+    async def _within_limits(self, sender: Sender) -> Admitted | Handled | None:
         message, settings = self._message, self._settings
         files = isinstance(message, WithAttachments) and message.attachments
         if not (message.text.strip() or message.images or files):
@@ -103,7 +103,7 @@ class Admission:
         why = allowance.refusal(message.text, limits, self._raven.clock.now().timestamp())
         if why is not None:
             return Handled(why) if why else None
-        return await self._command(sender) or self._request(sender)
+        return await self._command(sender) or Admitted(self._request(sender), sender.account)
 
     async def _stop(self, sender: Sender) -> bool:
         """Whether it stopped a turn. In a group, the owner stops the guests' too."""

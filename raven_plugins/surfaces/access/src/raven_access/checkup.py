@@ -30,7 +30,9 @@ def findings(raven: Raven, settings: Settings) -> list[Finding]:
 
 def _about_people(roster: Roster, raven: Raven, settings: Settings) -> Iterator[tuple[str, str]]:
     people, now = roster.everybody(settings), raven.clock.now()
-    if "owner" not in people.values():
+    # Callers of the API need no account.
+    is_needed = raven.delivery.outlets or "access" in raven.settings.plugins
+    if is_needed and "owner" not in people.values():
         yield (
             tr("No account is yours."),
             tr("Write to Raven, and run `raven pair approve CODE --owner`."),

@@ -4,12 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from raven_access.parcels import packed
 from raven_access.roster import load
 from raven_access.settings import Settings
-from raven_gateway import GATEWAY
+from raven_gateway import GATEWAY, outbound
 from raven_kernel import (
-    REDACTOR,
     REHEARSAL,
     Ask,
     Deny,
@@ -46,12 +44,13 @@ async def message(
     if turn.state.get(SENT, 0) >= MOST_IN_A_TURN:
         raise ToolError(f"A turn may send {MOST_IN_A_TURN} messages.")
     reals = [_judged(path, turn) for path in dict.fromkeys(files or ())]
-    if not ((text := await _outbound(text, turn)) or reals):
+    if not ((text := await outbound(well_formed(text).strip(), turn)) or reals):
         raise ToolError("There is nothing to send. Give text or files.")
     if raven.find(REHEARSAL):
         return "This is a rehearsal, so nothing was sent."
     gateway, (channel, _, id) = raven.service(GATEWAY), address.partition(":")
-    async with packed(reals, raven) as copies:
+    with gateway.parcels.packing() as pack:
+        copies = [await pack(each) for each in reals]
         if allowed[address] == CURRENT and (line := gateway.lines.get(channel)):
             await line.leave_preview(turn.request.id)
         await gateway.say(channel, id, text, copies)
@@ -113,12 +112,3 @@ def _allowed(turn: Turn, settings: Settings) -> dict[str, str]:
     found[_address(None, turn)] = CURRENT
     lines = turn.raven.service(GATEWAY).lines
     return {k: v for k, v in reversed(found.items()) if k.partition(":")[0] in lines}
-
-
-async def _outbound(text: str, turn: Turn) -> str:
-    if not (text := well_formed(text).strip()):
-        return ""
-    decision = await turn.raven.hooks.phase("after_send", text=text, turn=turn)
-    text = next(each for each in (decision.answer, decision.text, text) if each is not None)
-    redactor = turn.raven.find(REDACTOR)
-    return redactor.mask(text) if redactor else text

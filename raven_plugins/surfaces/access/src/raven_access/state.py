@@ -1,6 +1,5 @@
 """What lasts as long as a gateway does, through its reloads. Only allowed people add to it."""
 
-import asyncio
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,7 +22,6 @@ class State:
     allowances  by person
     names       what each person last called themselves in a group
     overheard   by conversation: what was said in its group that it has yet to be told
-    packing     the parcels that are not yet in the outbox
     """
 
     allowances: dict[str, Allowance] = field(default_factory=lambda: defaultdict(Allowance))
@@ -31,8 +29,6 @@ class State:
     overheard: dict[str, deque[dict[str, str]]] = field(
         default_factory=lambda: defaultdict(partial(deque, maxlen=MOST_OVERHEARD))
     )
-    packing: set[str] = field(default_factory=set)
-    packed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 _states: "WeakKeyDictionary[Gateway, State]" = WeakKeyDictionary()

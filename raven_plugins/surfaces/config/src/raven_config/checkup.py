@@ -135,25 +135,43 @@ class _Visit:
         self._options, self._probe = options, probe
         self._notices: list[Notice] = []
         self._models: list[Model] = []
-        added: Json = {"services": {REHEARSAL: True}, "listener": self._listen}
-        if probe:
-            added["settings"] = options["settings"] | {"limits.hook_seconds": PROBE_SECONDS}
-        if sound is None:
-            self._raven = Raven(**options | added)
-        else:
-            self._raven = bare_raven(**options | added | {"model": None, "settings": sound})
-            self._raven.config.file = file
+        self._file, self._sound = file, sound
         self._knows_model = sound is None or "model" in sound
+        self._raven = self._build([])
+
+    def _build(self, companions: list[str]) -> Raven:
+        options = self._options
+        added: Json = {"services": {REHEARSAL: True}, "listener": self._listen}
+        added["plugins"] = [*options["plugins"], *companions]
+        if self._probe:
+            added["settings"] = options["settings"] | {"limits.hook_seconds": PROBE_SECONDS}
+        if self._sound is None:
+            return Raven(**options | added)
+        raven = bare_raven(**options | added | {"model": None, "settings": self._sound})
+        raven.config.file = self._file
+        return raven
+
+    def _companions(self, raven: Raven) -> list[str]:
+        """Plugins that a service turns on only when it runs, and that are to be checked too."""
+        on = [each for each in raven.plugins.values() if each.state == "on"]
+        named = {name for each in on for name in each.declared("companions")}
+        decided = {*raven.settings.plugins, *self._options["without"], *(e.name for e in on)}
+        return sorted((named & raven.plugins.keys()) - decided)
 
     def findings(self) -> list[Finding]:
         async def visit() -> list[Finding]:
             async with self._raven as raven:
-                started, self._notices = self._notices, []
-                found = [*self._model(raven), *_plugins(raven, started)]
-                answers = await raven.hooks.by_plugin(
-                    "diagnose", list, raven=raven, probe=self._probe
-                )
-                return [*found, *_answers(answers), *map(_failure, self._notices)]
+                if not (companions := self._companions(raven)):
+                    return await look_at(raven)
+            self._notices = []
+            async with self._build(companions) as raven:
+                return await look_at(raven)
+
+        async def look_at(raven: Raven) -> list[Finding]:
+            started, self._notices = self._notices, []
+            found = [*self._model(raven), *_plugins(raven, started)]
+            answers = await raven.hooks.by_plugin("diagnose", list, raven=raven, probe=self._probe)
+            return [*found, *_answers(answers), *map(_failure, self._notices)]
 
         found = asyncio.run(visit())
         return found + [self._call(each) for each in self._models if self._probe]

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 from raven_gateway import specs
 from raven_gateway.settings import Settings
-from raven_gateway.specs import GATEWAY, Handled
+from raven_gateway.specs import COMPANIONS, GATEWAY, Admitted, Handled
 from raven_gateway.undelivered import Undelivered, UndeliveredLetter
-from raven_gateway.wording import failure_of
+from raven_gateway.wording import failure_of, outbound
 from raven_kernel import Raven, SlashCommand, Turn, hookimpl, phrase, tr
 
 if TYPE_CHECKING:
@@ -14,15 +14,18 @@ if TYPE_CHECKING:
 
 __all__ = [
     "GATEWAY",
+    "Admitted",
     "Gateway",
     "Handled",
     "Settings",
     "Undelivered",
     "UndeliveredLetter",
     "failure_of",
+    "outbound",
 ]
 
 hookspecs = [specs]
+companions = COMPANIONS
 
 
 async def _new(argument: str, turn: Turn) -> str:

@@ -1,13 +1,14 @@
 """Brings an admitted message's files into the workspace, and tells the model of them."""
 
 import asyncio
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from tempfile import mkdtemp
 from unicodedata import category, normalize
 
 from raven_channels import MAX_ATTACHMENT_BYTES, Attachment
 from raven_kernel import (
+    Image,
     RavenError,
     TurnRequest,
     english,
@@ -22,9 +23,29 @@ SECONDS = 60
 NAME_BYTES = 200
 
 
-async def attach(request: TurnRequest, attachments: tuple[Attachment, ...]) -> TurnRequest:
+@dataclass(frozen=True)
+class Enclosure:
+    """What the model gets of a message's files."""
+
+    note: str
+    images: tuple[Image, ...] = ()
+
+    def added_to(self, request: TurnRequest, instead_of: str = "") -> TurnRequest:
+        text = request.text.replace(instead_of, "").rstrip() if instead_of else request.text
+        text = "\n\n".join(filter(None, [text, self.note]))
+        return replace(request, text=text, images=(*request.images, *self.images))
+
+
+def cut_short(attachments: tuple[Attachment, ...]) -> Enclosure:
+    """Stands in while they are on their way, and stays if the process ends meanwhile."""
+    names = (_plain_name(each.name) for each in attachments[:MOST_FILES])
+    why = "Raven restarted during the download"
+    return Enclosure("\n".join(_line({"name": name, "missing": why}) for name in names))
+
+
+async def fetch(request: TurnRequest, attachments: tuple[Attachment, ...]) -> Enclosure:
     """A file that cannot be had costs the message nothing: the model is told why it is missing."""
-    lines, images = [], list(request.images)
+    lines, images = [], []
     deadline = asyncio.get_running_loop().time() + SECONDS
     for each in attachments[:MOST_FILES]:
         facts = {"name": _plain_name(each.name)}
@@ -39,11 +60,14 @@ async def attach(request: TurnRequest, attachments: tuple[Attachment, ...]) -> T
                 images.append(await in_thread(load_image, content))
         except Exception as error:
             facts["unseen" if "path" in facts else "missing"] = _why(error)
-        lines.append(f"<attachment {' '.join(f'{k}={v!r}' for k, v in facts.items())}/>")
+        lines.append(_line(facts))
     if more := len(attachments[MOST_FILES:]):
         lines.append(f"{more} more files were left out: a message may have {MOST_FILES}.")
-    text = "\n\n".join(filter(None, [request.text, "\n".join(lines)]))
-    return replace(request, text=text, images=tuple(images))
+    return Enclosure("\n".join(lines), tuple(images))
+
+
+def _line(facts: dict[str, str]) -> str:
+    return f"<attachment {' '.join(f'{k}={v!r}' for k, v in facts.items())}/>"
 
 
 async def _read(attachment: Attachment) -> bytes:

@@ -1,13 +1,16 @@
 """Takes messages in, and sees to it that each is answered once, whatever happens to the process."""
 
 import asyncio
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from hashlib import sha256
 from typing import TYPE_CHECKING
 
-from raven_channels import Letter, WithAttachments, answer_key
-from raven_gateway.attaching import attach
+from raven_channels import Letter, WithAttachments
+from raven_gateway.downloads import Downloads
 from raven_gateway.line import letter_of
-from raven_gateway.specs import Handled
+from raven_gateway.mailbox import Waiting
+from raven_gateway.specs import Admitted, Handled
 from raven_kernel import SESSIONS, Incoming, RavenError, Reply, TurnRequest, explain, tr
 
 if TYPE_CHECKING:
@@ -15,15 +18,28 @@ if TYPE_CHECKING:
 
 # A message that brings the process down must not do so for ever.
 MOST_RESTARTS = 20
+REVIEW_SECONDS = 1
+
+
+@dataclass
+class Unanswered:
+    """With `lost_preview`, its chat may show a preview whose id is not known."""
+
+    request: TurnRequest
+    account: str
+    lost_preview: bool = False
+    outcome: asyncio.Future[Reply] | None = None
+    withdrawn: bool = False
 
 
 class Inbox:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway, self._mailbox = gateway, gateway.mailbox
-        self._open: dict[str, bool] = {}
-        """Each request that has no reply yet, and whether an earlier process had it."""
+        self.downloads = Downloads(gateway.mailbox)
+        self._open: dict[str, Unanswered] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._taking: set[asyncio.Task[None]] = set()
+        self._taking: dict[str, asyncio.Task[None]] = {}
+        self._reviewing: asyncio.Task[None] | None = None
         self.closing = False
 
     def __contains__(self, id: str) -> bool:
@@ -31,15 +47,17 @@ class Inbox:
 
     async def take(self, channel: str, message: Incoming) -> None:
         """Returns once the message is on disk. A poll that is given up meanwhile loses nothing."""
-        task = asyncio.create_task(self._take(channel, message))
-        self._taking.add(task)
-        task.add_done_callback(self._taking.discard)
+        id = sha256(ascii((channel, message.chat, message.id)).encode()).hexdigest()[:24]
+        if not (task := self._taking.get(id)):
+            task = self._taking[id] = asyncio.create_task(self._take(id, channel, message))
+            task.add_done_callback(lambda _: self._taking.pop(id))
         await asyncio.shield(task)
 
     async def recover(self) -> None:
         store = self._gateway.raven.service(SESSIONS)
         turn_of: dict[str, dict[str, str]] = {}
-        for request, restarts in await self._mailbox.unanswered():
+        for waiting in await self._mailbox.unanswered():
+            request = waiting.request
             if request.session not in turn_of:
                 try:
                     turn_of[request.session] = (await store.read(request.session)).turn_of
@@ -47,42 +65,104 @@ class Inbox:
                     turn_of[request.session] = {}
             if turn_of[request.session].get(request.id, request.id) != request.id:
                 await self._mailbox.answer(request.id)  # it joined a turn, and shares that reply
-            elif text := self._why_not_again(request, restarts):
-                self._open[request.id] = True
+                continue
+            self._open[request.id] = each = Unanswered(request, waiting.account, lost_preview=True)
+            text = self._why_not_again(waiting)
+            if not await self.is_still_admitted(request.id) or text:
                 await self._settle(request, Reply(text=text, session="", trace=request.id))
             else:
-                self._start(request, resumed=True)
+                self._start(each)
 
     async def answer(self, reply: Reply, channel: str, letter: Letter) -> None:
-        if self.closing and reply.status == "cancelled":
+        each = self._open[reply.trace]
+        if each.withdrawn:
+            letter = Letter(letter.chat, letter.key)
+        elif self.closing and reply.status == "cancelled":
             return  # the next start takes it up again
-        if self._open[reply.trace] and letter.preview is None:
+        if each.lost_preview and letter.preview is None:
             letter = replace(letter, preview="")
-        worth_sending = letter.text or letter.files
-        await self._mailbox.answer(reply.trace, (channel, letter) if worth_sending else None)
+        each.lost_preview = letter.preview is not None  # for the next attempt, if this one fails
+        async with self._gateway.parcels.sealed(letter) as sealed:
+            worth_sending = sealed.text or sealed.files
+            await self._mailbox.answer(reply.trace, (channel, sealed) if worth_sending else None)
         del self._open[reply.trace]
+        self.downloads.drop(reply.trace)
         self._gateway.wake(channel, letter.chat)
 
+    def lose_previews(self, channel: str) -> None:
+        for each in self._open.values():
+            each.lost_preview |= each.request.actor.channel == channel
+
+    async def is_still_admitted(self, id: str) -> bool:
+        """While that cannot be judged, what has been let in stays in."""
+        if not (each := self._open.get(id)):
+            return True
+        if each.account:
+            raven = self._gateway.raven
+            with suppress(RavenError, OSError):
+                verdict = await raven.hooks.first(
+                    "is_still_admitted",
+                    bool,
+                    account=each.account,
+                    request=each.request,
+                    raven=raven,
+                )
+                each.withdrawn |= verdict is False
+        return not each.withdrawn
+
     async def idle(self) -> None:
-        while busy := {task for task in self._taking | self._tasks if not task.done()}:
+        while busy := {each for each in (*self._taking.values(), *self._tasks) if not each.done()}:
             await asyncio.wait(busy)
 
-    def _why_not_again(self, request: TurnRequest, restarts: int) -> str:
-        if restarts > MOST_RESTARTS:
+    async def close(self) -> None:
+        await self.idle()
+        self.downloads.drop_all()
+        if self._reviewing:
+            self._reviewing.cancel()
+
+    def _why_not_again(self, waiting: Waiting) -> str:
+        if waiting.restored:
+            return tr(
+                "Raven was restored from a backup. If a message of yours has had no answer, "
+                "send it again."
+            )
+        if waiting.restarts > MOST_RESTARTS:
             return tr("Raven stopped each time that it tried your message, and has given up.")
         # A command has no log to go on from, and a second /undo would undo more.
-        if (command := self._gateway.raven.command_in(request.text)) and not command.expands:
+        command = self._gateway.raven.command_in(waiting.request.text)
+        if command and not command.expands:
             return tr(
                 "Raven restarted during /{name}. If it has not taken effect, send it again.",
                 name=command.name,
             )
         return ""
 
-    async def _take(self, channel: str, message: Incoming) -> None:
-        id = answer_key(channel, message)
-        if await self._mailbox.has_seen(id):
-            return
-        outcome = await self._admit(channel, message)
+    async def _take(self, id: str, channel: str, message: Incoming) -> None:
+        """What can be mended, such as a damaged list, leaves the message with the platform.
+
+        Any other fault may be about this message alone, and must not hold up those behind it.
+        """
+        try:
+            if not await self._mailbox.has_seen(id):
+                await self._admit(id, channel, message)
+        except Exception as error:
+            self.downloads.drop(id)
+            if isinstance(error, RavenError | OSError):
+                raise
+            text = tr("A message was dropped: {why}", why=explain(error))
+            self._gateway.tell(text, source=channel)
+
+    async def _admit(self, id: str, channel: str, message: Incoming) -> None:
+        raven, account = self._gateway.raven, ""
+        outcome: TurnRequest | Admitted | Handled | None = await raven.hooks.first(
+            "admit_message",
+            TurnRequest | Admitted | Handled,  # type: ignore[arg-type]
+            channel=channel,
+            message=message,
+            raven=raven,
+        )
+        if isinstance(outcome, Admitted):
+            account, outcome = outcome.account, outcome.request
         files = message.attachments if isinstance(message, WithAttachments) else ()
         if isinstance(outcome, TurnRequest) and not (files or outcome.images):
             questions = self._gateway.questions
@@ -91,50 +171,41 @@ class Inbox:
             case TurnRequest() as request:
                 session = await self._mailbox.session_of(request.session)
                 request = replace(request, id=id, session=session)
-                request = await attach(request, files) if files else request
-                if await self._mailbox.receive(id, request):
-                    self._start(request)
+                request = await self.downloads.begin(request, files)
+                if await self._mailbox.receive(id, request, None, account):
+                    self._start(Unanswered(request, account))
             case Handled(text):
-                reply = (channel, Letter(message.chat, id, text)) if text else None
-                await self._mailbox.receive(id, None, reply)
+                letter = Letter(message.chat, id, self._gateway.masked(text))
+                await self._mailbox.receive(id, None, (channel, letter) if text else None)
                 self._gateway.wake(channel, message.chat)
 
-    async def _admit(self, channel: str, message: Incoming) -> TurnRequest | Handled | None:
-        """What can be mended, such as a damaged list, leaves the message with the platform.
-
-        Any other fault may be about this message alone, and must not hold up those behind it.
-        """
-        raven = self._gateway.raven
-        try:
-            return await raven.hooks.first(
-                "admit_message",
-                TurnRequest | Handled,  # type: ignore[arg-type]
-                channel=channel,
-                message=message,
-                raven=raven,
-            )
-        except (RavenError, OSError):
-            raise
-        except Exception as error:
-            text = tr("A message was dropped: {why}", why=explain(error))
-            self._gateway.tell(text, source=channel)
-            return None
-
-    def _start(self, request: TurnRequest, resumed: bool = False) -> None:
+    def _start(self, each: Unanswered) -> None:
         if self.closing:
             return
-        self._open[request.id] = resumed
-        outcome: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._open[each.request.id] = each
+        each.outcome = asyncio.get_running_loop().create_future()
         try:
-            outcome = self._gateway.submit(request)
+            each.outcome = self._gateway.submit(each.request)
         except RavenError as error:
-            outcome.set_result(Reply(text=str(error), session="", trace=request.id))
-        task = asyncio.create_task(self._see_through(request, outcome))
+            each.outcome.set_result(Reply(text=str(error), session="", trace=each.request.id))
+        task = asyncio.create_task(self._see_through(each.request, each.outcome))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        if each.account and (self._reviewing is None or self._reviewing.done()):
+            self._reviewing = asyncio.create_task(self._review())
+
+    async def _review(self) -> None:
+        """Rights are taken away by another process, which tells nobody."""
+        while self._open:
+            await asyncio.sleep(REVIEW_SECONDS)
+            for id, each in list(self._open.items()):
+                if each.outcome and not (each.withdrawn or await self.is_still_admitted(id)):
+                    each.outcome.cancel()
 
     async def _see_through(self, request: TurnRequest, outcome: asyncio.Future[Reply]) -> None:
-        reply = await outcome
+        await asyncio.wait([outcome])
+        cancelled = Reply(status="cancelled", session=request.session, trace=request.id)
+        reply = cancelled if outcome.cancelled() else outcome.result()
         while request.id in self._open and not (self.closing and reply.status == "cancelled"):
             try:
                 await self._settle(request, reply)

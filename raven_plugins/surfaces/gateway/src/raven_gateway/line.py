@@ -20,7 +20,7 @@ class Line:
     def __init__(self, name: str, transport: Transport, gateway: "Gateway") -> None:
         self.name, self._gateway = name, gateway
         clock, complain = gateway.clock, partial(gateway.tell, source=name)
-        self.postman = Postman(transport, clock)
+        self.postman = Postman(transport, clock, gateway.masked)
         self.outbox = Outbox(name, self.postman, gateway.mailbox, clock, complain)
         self._listening = Listening(transport, clock, partial(gateway.inbox.take, name), complain)
         self.left_previews: set[str] = set()
@@ -37,6 +37,7 @@ class Line:
     async def close(self, seconds: float) -> None:
         self.stop_listening()
         self.postman.close()
+        self._gateway.inbox.lose_previews(self.name)
         await self.outbox.close(seconds)
 
     async def leave_preview(self, turn: str) -> None:
@@ -76,7 +77,8 @@ class Pigeonhole:
         if reply.final and reply.trace in gateway.inbox:
             await gateway.inbox.answer(reply, channel, letter)
         elif letter.text or letter.files:
-            await gateway.post(channel, letter)
+            async with gateway.parcels.sealed(letter) as sealed:
+                await gateway.post(channel, sealed)
 
 
 def letter_of(chat: str, reply: Reply) -> Letter:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,6 +12,7 @@ from raven_broker import Answer, Question
 from raven_channels import Letter, escaped, fenced
 from raven_gateway.line import new_key
 from raven_gateway.specs import Handled
+from raven_gateway.wording import outbound
 from raven_kernel import Actor, Event, RavenError, Turn, tr, visible
 
 if TYPE_CHECKING:
@@ -41,6 +43,7 @@ class Pending:
     question: Question
     turn: Turn
     answer: asyncio.Future[Answer]
+    shown: str = ""
     reminded: bool = False
 
 
@@ -56,10 +59,11 @@ class Questions:
         pending = Pending(new_key(), question, turn, asyncio.get_running_loop().create_future())
         try:
             if line := gateway.lines.get(actor.channel):
+                pending.shown = _in_full(question, gateway.masked)
+                if question.kind != "approval":  # what is approved must be what was shown
+                    pending.shown = await outbound(pending.shown, turn)
                 await line.leave_preview(turn.request.id)
-                await gateway.post(
-                    actor.channel, Letter(actor.chat, pending.id, _in_full(question))
-                )
+                await gateway.post(actor.channel, Letter(actor.chat, pending.id, pending.shown))
             self.pending[pending.id] = pending
             gateway.hear(QuestionAsked(pending.id, question), turn)
             return await pending.answer
@@ -103,7 +107,7 @@ class Questions:
             return None
         if answer is None:
             pending.reminded = True
-            return Handled(f"{tr('This still waits for your answer.')}\n\n{_in_full(question)}")
+            return Handled(f"{tr('This still waits for your answer.')}\n\n{pending.shown}")
         state[LAST_ANSWER] = now
         pending.answer.set_result(answer)
         return Handled()
@@ -122,21 +126,21 @@ def _is_chatter(answer: Answer, question: Question) -> bool:
     return question.kind == "question" and answer.choice is None
 
 
-def _in_full(question: Question) -> str:
+def _in_full(question: Question, mask: Callable[[str], str]) -> str:
+    def plain(text: str) -> str:
+        """Masked first, since an escaped secret would not be found."""
+        return escaped(visible(mask(text)))
+
     choices = (
-        f"{index + 1}. {_line(choice)}{tr(' (recommended)') * (index == question.recommended)}"
+        f"{index + 1}. {plain(choice)}{tr(' (recommended)') * (index == question.recommended)}"
         for index, choice in enumerate(question.choices)
     )
     if question.kind == "approval":
         hint = tr("Answer with a number, yes or no. A reason may follow: `no, because …`")
     else:
         hint = tr("Answer with a number, or in your own words.") * bool(question.choices)
-    detail = question.detail and fenced(visible(question.detail))
-    return "\n\n".join(filter(None, [_line(question.text), detail, "\n".join(choices), hint]))
-
-
-def _line(text: str) -> str:
-    return escaped(visible(text))
+    detail = question.detail and fenced(visible(mask(question.detail)))
+    return "\n\n".join(filter(None, [plain(question.text), detail, "\n".join(choices), hint]))
 
 
 def _lapsed(question: Question) -> str:

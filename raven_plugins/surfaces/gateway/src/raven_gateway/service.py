@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,12 +15,14 @@ from raven_gateway.inbox import Inbox
 from raven_gateway.line import Line, Pigeonhole, new_key
 from raven_gateway.lock import only_gateway
 from raven_gateway.mailbox import Mailbox
+from raven_gateway.parcels import Parcels
 from raven_gateway.questions import Questions
 from raven_gateway.residents import Residents
 from raven_gateway.settings import Settings
-from raven_gateway.specs import GATEWAY
+from raven_gateway.specs import COMPANIONS, GATEWAY
 from raven_kernel import (
     CLOCK,
+    REDACTOR,
     Clock,
     Control,
     Event,
@@ -37,12 +40,11 @@ from raven_kernel import (
     make_private_folder,
     name_of,
     tr,
+    well_formed,
 )
 from raven_upkeep import UPKEEP
 
 DAY = 24 * 3600
-# On in a gateway, unless they are turned off or not installed.
-COMPANIONS = ("access", "control")
 # Without these, each message would be acknowledged and then dropped.
 ESSENTIAL = ("gateway", "access")
 
@@ -63,6 +65,7 @@ class Gateway:
         self.spine = Spine(self._run_turn, 1, 1)
         self.mailbox = Mailbox(self.home, self.clock)
         self.inbox = Inbox(self)
+        self.parcels = Parcels(self)
         self.questions = Questions(self)
         self.lines: dict[str, Line] = {}
         self.stopping = asyncio.Event()
@@ -85,6 +88,7 @@ class Gateway:
             await self.inbox.recover()
             await self._residents.follow(self.raven)
             stack.callback(asyncio.create_task(self._keep_house()).cancel)
+            stack.callback(asyncio.create_task(self.parcels.keep_tidy()).cancel)
             self._stack = stack.pop_all()
         return self
 
@@ -120,8 +124,13 @@ class Gateway:
         await self.post(channel, Letter(chat, new_key(), text, tuple(files)))
 
     async def post(self, channel: str, letter: Letter) -> None:
-        await self.mailbox.post(channel, letter)
+        await self.mailbox.post(channel, replace(letter, text=self.masked(letter.text)))
         self.wake(channel, letter.chat)
+
+    def masked(self, text: str) -> str:
+        """As it may reach a chat."""
+        redactor, text = self.raven.find(REDACTOR), well_formed(text)
+        return redactor.mask(text) if redactor else text
 
     def wake(self, channel: str, chat: str) -> None:
         if line := self.lines.get(channel):
@@ -229,6 +238,9 @@ class Gateway:
         return own
 
     async def _run_turn(self, request: TurnRequest, control: Control) -> Reply:
+        if not await self.inbox.is_still_admitted(request.id):
+            return Reply(status="cancelled", session=request.session, trace=request.id)
+        request = await self.inbox.downloads.complete(request, control)
         return await self.raven.run_turn(request, control)
 
     def hear(self, event: Event, turn: Turn | None) -> None:
@@ -250,8 +262,9 @@ class Gateway:
         async with self._reloading:
             self.inbox.closing = True
             self._residents.stop_listening()
-            await self.spine.close(patience=self.settings.drain_seconds)
-            await self.inbox.idle()
+            seconds = self.settings.drain_seconds
+            await asyncio.gather(self.spine.close(seconds), self.inbox.downloads.finish(seconds))
+            await self.inbox.close()
             await self._residents.close()
             for generation in (generations := list(self._generations)):
                 generation.retire()

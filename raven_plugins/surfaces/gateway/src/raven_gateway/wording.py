@@ -1,6 +1,6 @@
 """What a chat is told of a turn. It learns an error's kind, and never a vendor's text."""
 
-from raven_kernel import Reply, phrase, tr
+from raven_kernel import Reply, Turn, phrase, tr
 
 FAILURES = {
     "auth": phrase("The model's provider refused Raven's key."),
@@ -26,6 +26,14 @@ def failure_of(reply: Reply) -> str:
     if reply.error_kind in IN_OUR_OWN_WORDS and reply.error:
         return reply.error
     return tr(FAILURES.get(reply.error_kind or "", INTERNAL))
+
+
+async def outbound(text: str, turn: Turn) -> str:
+    """The model's words as `after_send` leaves them, for what a turn says besides its reply."""
+    if not text:
+        return ""
+    decision = await turn.raven.hooks.phase("after_send", text=text, turn=turn)
+    return next(each for each in (decision.answer, decision.text, text) if each is not None)
 
 
 def chat_text(reply: Reply) -> str:
