@@ -70,6 +70,9 @@ class Session:
     async def write(self, record: Record) -> None:
         """Make the record last."""
 
+    async def flush(self) -> None:
+        """Make what was written last through a power cut too."""
+
     async def append(self, record: Record) -> None:
         await self.write(record)
         self.apply(record)

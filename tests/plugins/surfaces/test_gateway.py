@@ -1,6 +1,7 @@
 """The gateway's core: durable in and out, reloads and stopping."""
 
 import asyncio
+import os
 from datetime import timedelta
 from functools import partial
 
@@ -257,6 +258,20 @@ async def test_a_turn_submitted_just_before_a_stop_keeps_to_the_stops_time_limit
     async with asyncio.timeout(30), gateway(drain_seconds=0) as running:
         late = running.submit(running.raven.request("hello"))
     assert (await late).status == "cancelled"
+
+
+async def test_a_call_is_on_disk_before_its_tool_runs(gateway, platform, tools, home, monkeypatch):
+    synced = []
+
+    def fsync(descriptor):
+        synced.extend((tools.runs, each.read_text()) for each in home.glob("sessions/*.jsonl"))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    tools.go.set()
+    async with gateway():
+        platform.write("use slow")
+        await platform.sees(1)
+    assert any(runs == 0 and "started" in log for runs, log in synced)
 
 
 async def test_a_command_that_a_crash_cut_short_is_not_run_again(gateway, platform):

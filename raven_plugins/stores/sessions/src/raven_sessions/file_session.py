@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import IO
 
-from raven_kernel import RavenError, Record, Session, tr
+from raven_kernel import RavenError, Record, Session, in_thread, tr
 from raven_sessions.lines import Header, read_line, write_header, write_record
 
 
@@ -43,6 +43,10 @@ class FileSession(Session):
 
     async def write(self, record: Record) -> None:
         self._append(write_record(record))
+
+    async def flush(self) -> None:
+        if self.file:
+            await in_thread(os.fsync, self.file.fileno())
 
     def _append(self, line: bytes) -> None:
         assert self.file, "A session is written only while it is open."

@@ -7,7 +7,7 @@ from raven_gateway.settings import Settings
 from raven_gateway.specs import COMPANIONS, GATEWAY, Admitted, Handled
 from raven_gateway.undelivered import Undelivered, UndeliveredLetter
 from raven_gateway.wording import failure_of, outbound
-from raven_kernel import Raven, SlashCommand, Turn, hookimpl, phrase, tr
+from raven_kernel import Raven, SlashCommand, Tool, Turn, hookimpl, phrase, tr
 
 if TYPE_CHECKING:
     from raven_gateway.service import Gateway
@@ -48,3 +48,11 @@ def __getattr__(name: str) -> object:
     from raven_gateway.service import Gateway
 
     return Gateway
+
+
+@hookimpl(tryfirst=True)
+async def run_tool(tool: Tool, turn: Turn) -> None:
+    """A turn from the inbox is taken up again after a power cut, and must find this call logged."""
+    gateway = turn.raven.find(GATEWAY)
+    if gateway and not tool.read_only and turn.request.id in gateway.inbox:
+        await turn.session.flush()
