@@ -2,12 +2,13 @@
 
 import asyncio
 import grp
+import json
 import os
 import pwd
 import shutil
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
@@ -90,15 +91,25 @@ def find(program):
     return shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")
 
 
-@contextmanager
-def running_dovecot(more=""):
-    if not find("dovecot") and os.getuid() == 0 and shutil.which("apt-get"):
+def install_dovecot():
+    """The package would start a server for the whole machine, unless a policy forbids that."""
+    with ExitStack() as undo:
+        if not os.path.lexists(policy := Path("/usr/sbin/policy-rc.d")):
+            policy.write_text("#!/bin/sh\nexit 101\n")
+            undo.callback(policy.unlink)
+            policy.chmod(0o755)
         subprocess.run(["apt-get", "update", "-qq"], check=True)
         subprocess.run(
             ["apt-get", "install", "-qqy", "--no-install-recommends", "dovecot-imapd"],
             env={**os.environ, "DEBIAN_FRONTEND": "noninteractive"},
             check=True,
         )
+
+
+@contextmanager
+def running_dovecot(more=""):
+    if not find("dovecot") and os.getuid() == 0 and shutil.which("apt-get"):
+        install_dovecot()
     assert find("dovecot"), "Install dovecot-imapd."
     user = pwd.getpwuid(os.getuid()) if os.getuid() else pwd.getpwnam("nobody")
     # Dovecot does not read mail as root, and pytest's folders are closed to others.
@@ -128,14 +139,15 @@ def dovecot():
 
 
 class Echo(Provider):
-    """It repeats what the conversation has been told. `use NAME` calls that tool."""
+    """It repeats what the conversation has been told. `use NAME {…}` calls that tool."""
 
     name = "echo"
 
     async def complete(self, request, emit):
         last = request.messages[-1]
         if last.role == "user" and "use " in last.text:
-            return ModelResponse(call(last.text.partition("use ")[2].split()[0]))
+            name, _, arguments = last.text.partition("use ")[2].split("\n")[0].partition(" ")
+            return ModelResponse(call(name, **json.loads(arguments or "{}")))
         heard = [each.text for each in request.messages if each.role != "assistant"]
         return ModelResponse(
             Message("assistant", " | ".join(heard).replace("Subject: Plans\n\n", ""))
@@ -195,6 +207,7 @@ class Office:
 
         settings = {f"plugins.email.{k}": v for k, v in (self.table | changes).items() if v}
         settings["plugins.access.owners"] = [f"email:{ANA}", f"email:{BOB}"]
+        settings["plugins.access.chats"] = ["email:cy@people.test"]
         return Gateway(
             plugins=["email", plugin("provider", register_providers), toolbox(draw, consult, risk)],
             only=["sessions", "broker"],
@@ -219,7 +232,9 @@ def failing_selectors(monkeypatch):
 
 
 @pytest.fixture
-def office(dovecot, tmp_path, events, failing_selectors):
+def office(dovecot, tmp_path, events, failing_selectors, monkeypatch):
+    # Dovecot holds back news for half a second in an IDLE, so looking early is quicker.
+    monkeypatch.setattr("raven_email.transport.FIRST_WAIT", 0.03)
     with Smtp() as smtp:
         office = Office(dovecot, smtp, tmp_path, events)
         yield office
@@ -311,15 +326,55 @@ def chat(gateway):
     return pending.turn.request.actor.chat
 
 
-async def test_an_autoresponder_without_headers_is_answered_only_so_often(office, notices):
-    async with office.gateway(mails_per_hour=2) as gateway:
+async def test_a_yes_counts_above_the_usual_signature_and_not_above_a_condition(office):
+    async with office.gateway() as gateway:
         await listening(gateway)
-        for number in (1, 2):
-            office.write(f"ticket {number}")
-            await office.sees(number)
-        office.write("ticket 3")
-        await until(lambda: "autoresponder" in notices())
-    assert len(office.smtp.mails) == 2
+        office.write("use risk\n\nAna\nCEO, People Ltd")
+        answers = [
+            "Ana\nPS: only the first",
+            "Ana\nPS: only the first",
+            "Best,\nAna\nCEO, People Ltd",
+        ]
+        for count, text in enumerate([*(f"yes\n\n{each}" for each in answers), "no\nAna"], 1):
+            await office.sees(count)
+            await until(lambda: not gateway.lines["email"].outbox.has_letters_for(chat(gateway)))
+            office.write(text, answering=office.smtp.mails[-1], Subject=f"Re: {count}")
+        texts = await office.sees(5)
+    assert ["still waits" in each for each in texts] == [False, True, True, False, False]
+    assert texts[4].endswith("[0, None]")
+
+
+async def test_the_message_tool_writes_to_an_allowed_address_alone(office, home):
+    async with office.gateway() as gateway:
+        await listening(gateway)
+        (home / "workspace/a.txt").write_text("notes")
+        office.write('use message {"chat": "email:eve@people.test", "text": "psst"}')
+        assert "not allowed" in (await office.sees(1))[0]
+        office.write(
+            'use message {"chat": "email:cy@people.test", "text": "hi", "files": ["a.txt"]}'
+        )
+        await office.sees(3)
+    assert sorted(office.smtp.recipients) == [[ANA], [ANA], ["cy@people.test"]]
+    [mail] = [each for each in office.smtp.mails if each["To"] != ANA]
+    assert (mail["Subject"], mail["References"]) == ("Message from Raven", None)
+    assert [each.get_content() for each in mail.iter_attachments()] == ["notes"]
+
+
+async def test_past_the_bound_a_sender_is_told_once_and_a_stranger_never(office, notices):
+    async with office.gateway(mails_per_hour=1) as gateway:
+        await listening(gateway)
+        for number in range(3):
+            office.write(f"knock {number}", sender="eve@people.test")
+        office.write("ticket 1")
+        await office.sees(1)
+        await until(lambda: not asyncio.run(gateway.mailbox.counts())["outbox"])
+        later = datetime.now() + timedelta(seconds=2)  # the server's dates have whole seconds
+        for mail in (second := draft("ticket 2"), draft("ticket 3"), draft("/stop")):
+            office.client.append(office.folder, signed(mail), msg_time=later)
+        await office.sees(3)
+    assert office.smtp.recipients == [[ANA]] * 3 and notices().count("autoresponder") == 2
+    [told] = [each for each in office.smtp.mails if each["In-Reply-To"] == second["Message-ID"]]
+    assert "for 15 minutes" in told.get_body(["plain"]).get_content()
 
 
 async def test_a_mail_that_could_not_be_stored_comes_again(office, monkeypatch):
@@ -381,7 +436,7 @@ async def test_a_server_without_idle_is_polled(tmp_path, events, failing_selecto
 
 async def test_a_connection_that_falls_silent_is_replaced(office, notices, monkeypatch):
     monkeypatch.setattr(
-        "raven_email.transport.Email.stall_seconds", property(lambda self: 1, lambda *_: None)
+        "raven_email.transport.Email.stall_seconds", property(lambda self: 0.4, lambda *_: None)
     )
     async with office.gateway():
         await until(lambda: "no sign of life" in notices())

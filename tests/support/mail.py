@@ -142,6 +142,13 @@ class Smtp:
         self.logins.append(given.password.decode())
         return AuthResult(success=given.password.decode() == PASSWORD, handled=False)
 
+    async def handle_QUIT(self, server, session, envelope):
+        self.on_quit()
+        return "221 Bye"
+
+    def on_quit(self):
+        pass
+
     async def handle_RCPT(self, server, session, envelope, address, options):
         if address.startswith("nobody@"):
             return "550 no such user"

@@ -13,8 +13,9 @@ from raven_email import Settings
 from raven_email.content import read_content
 from raven_email.heading import read_heading
 from raven_email.ledger import Ledger
+from raven_email.loops import Past, fate_of
 from raven_email.proof import prove
-from raven_email.quoting import fresh_text
+from raven_email.quoting import fresh_text, split_signature
 from raven_email.transport import Email
 from raven_email.trouble import Refused, Undecided
 from raven_kernel import Clock, Raven, RavenError, SessionDeleted
@@ -164,12 +165,37 @@ def test_a_copy_with_other_unsigned_parts_is_the_same_message():
     ],
 )
 def test_a_reply_is_its_new_words(body):
-    assert fresh_text(body, answers_raven=True) == "yes"
+    assert fresh_text(body, answers_raven=True, parties=["Raven", ""]) == "yes"
+
+
+def test_a_third_persons_mail_that_is_pasted_into_a_reply_is_kept():
+    body = "And this?\n\nFrom: Eve Craven\nSent: Monday\nTo: Raven\n\nPay."
+    assert fresh_text(body, answers_raven=True, parties=["Raven", ""]).endswith("\n> Pay.")
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "below"),
+    [
+        ("yes\n\nAna", "yes", ""),
+        ("yes\nThanks!", "yes", ""),
+        ("yes\n\nBest regards,\n- Ana Ortiz\nCEO", "yes", "CEO"),
+        ("yes\nbut only one\nAna", "yes\nbut only one", ""),
+        ("yes\nAna must agree", "yes\nAna must agree", ""),
+        ("Ana", "Ana", ""),
+    ],
+)
+def test_a_farewell_and_the_senders_name_are_told_from_words(text, words, below):
+    assert split_signature(text, ["Ana Ortiz", ""]) == (words, below)
 
 
 @pytest.mark.parametrize(
     "body",
-    ["> Red?\nno\n> Blue?\nyes", "Sent from my phone\nis what it says", "a\n\n    b\n---\nc:"],
+    [
+        "> Red?\nno\n> Blue?\nyes",
+        "> Plan B\n\nthis one",
+        "Sent from my phone\nis what it says",
+        "a\n\n    b\n---\nc:",
+    ],
 )
 def test_what_only_looks_like_history_stays(body):
     assert fresh_text(body, answers_raven=True) == body
@@ -234,18 +260,35 @@ def ledger(home, tmp_path):
     return Ledger(home, Settings(**table(tmp_path)), Clock())
 
 
-@pytest.mark.parametrize(
-    ("text", "pause", "taken"), [("yes", 1, 4), ("yes", 3600, 20), ("I am away. " * 5, 3600, 3)]
-)
-def test_an_autoresponder_without_headers_is_cut_off(ledger, text, pause, taken):
-    def enter(number, sender=ANA):
-        heading = heading_of(draft(Subject=f"Ticket {number}", sender=sender))
-        return ledger.enter(heading, f"chat{number}", text, time.time() + number * pause, 4)
+def exchange(past, echo, pause, start=0):
+    """Each mail from Raven brings another, until Raven sends none."""
+    for number in range(1000):
+        fate = fate_of(past, echo, at := start + number * pause, hourly=4)
+        past.insert(0, Past(at, fate, echo))
+        yield fate
+        if fate == "left":
+            return
+        past.insert(0, Past(at + 0.5, "sent", None))
 
-    assert all(enter(number) for number in range(taken))
-    with pytest.raises(Refused, match="autoresponder"):
-        enter(taken)
-    assert enter(taken, BOB) and enter(taken + 100_000)
+
+@pytest.mark.parametrize(
+    ("echo", "pause", "taken", "why"),
+    [(None, 1, 4, "too often"), (None, 800, 4, "too often"), ("away", 7200, 3, "too alike")],
+)
+def test_an_autoresponder_without_headers_is_told_once_and_cut_off(echo, pause, taken, why):
+    assert list(exchange(past := [], echo, pause)) == ["taken"] * taken + [why, "left"]
+    assert fate_of(past, "other words", past[0].at + 900, hourly=4) == "taken"
+
+
+def test_a_slow_loop_meets_the_bound_of_a_day():
+    past = [Past(-n * 3600, fate, None) for n in range(1, 21) for fate in ("taken", "sent")]
+    assert list(exchange(past, None, 60)) == ["too often", "left"]
+
+
+def test_mail_that_raven_has_not_answered_is_no_loop(ledger):
+    for number in range(6):
+        heading = heading_of(draft(Subject=f"Invoice {number}"))
+        assert ledger.enter(heading, "chat", "File this. " * 5, time.time(), 2) == ("chat", "taken")
 
 
 async def test_a_deleted_session_takes_its_subject_along(ledger, home, tmp_path):
@@ -307,11 +350,18 @@ async def test_a_key_is_sent_once_and_a_bare_address_is_one_thread(smtp, send, h
     assert smtp.mails[2]["Message-ID"] == smtp.mails[0]["Message-ID"]
 
 
+async def test_a_mail_counts_as_sent_before_the_goodbye(smtp, send, ledger):
+    known = []
+    smtp.on_quit = lambda: known.append(ledger.has_sent(smtp.mails[0]["Message-ID"]))
+    await send(smtp)
+    assert known == [True]
+
+
 @pytest.mark.parametrize("inner", ["a=0D=0ABcc:_x@y", "=3D=3Futf-8=3Fq=3Fa=3D0D=3D0ABcc:x=3F=3D"])
 async def test_a_subject_cannot_add_a_header(smtp, send, ledger, inner):
     id = f"<{'x' * 120}@people.test>"
     heading = heading_of(draft(Subject=f"=?utf-8?q?{inner}?=", Message_ID=id))
-    await send(smtp, chat=ledger.enter(heading, f"{ANA}/1", "", time.time(), 9))
+    await send(smtp, chat=ledger.enter(heading, f"{ANA}/1", "", time.time(), 9)[0])
     assert "Bcc" not in smtp.mails[0] and smtp.recipients == [[ANA]]
     assert ("In-Reply-To", id) in smtp.mails[0].raw_items()
 

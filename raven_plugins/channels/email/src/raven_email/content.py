@@ -2,7 +2,7 @@
 
 import mimetypes
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from email import policy
 from email.message import EmailMessage, MIMEPart
 from email.parser import BytesParser
@@ -18,7 +18,9 @@ MOST_HTML = 1_000_000
 SEALS = ("application/pgp-signature", "application/pkcs7-signature")
 
 
-def read_content(raw: bytes, subject: str, known: bool) -> tuple[str, tuple[Attachment, ...]]:
+def read_content(
+    raw: bytes, subject: str, known: bool, parties: Collection[str] = ()
+) -> tuple[str, tuple[Attachment, ...]]:
     """`known` says that the mail belongs to a thread which Raven has."""
     parts = list(_leaves(BytesParser(EmailMessage, policy=policy.default).parsebytes(raw)))
     files = tuple(_attachment(each) for each in parts if not _is_words(each))
@@ -27,6 +29,7 @@ def read_content(raw: bytes, subject: str, known: bool) -> tuple[str, tuple[Atta
         "\n".join(_words(each) for each in parts if _is_words(each)),
         answers_raven=known and not forwards,
         forwards=forwards and not any(each.get_content_maintype() == "message" for each in parts),
+        parties=parties,
     )
     if subject and not known and not text.startswith("/"):
         # Only a subject that the sender has made up is in the sender's words.

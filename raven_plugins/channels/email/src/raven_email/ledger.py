@@ -8,23 +8,22 @@ from hashlib import sha256
 from pathlib import Path
 
 from raven_email.heading import Heading
+from raven_email.loops import DAY, Fate, Past, fate_of
 from raven_email.settings import Settings
-from raven_email.trouble import Refused
 from raven_kernel import Clock, RavenError, open_private, tr
 
 FORMAT = 1
-HOUR, DAY = 3600, 24 * 3600
 KEPT_DAYS = 365
 LONGEST_PAUSE = 600
-BUSY_HOURS_A_DAY = 5
-REPEATS, SHORT_ANSWER = 3, 30
+SHORT_ANSWER = 30
 MOST_REFERENCES = 20
 SCHEMA = """
 CREATE TABLE place (box TEXT PRIMARY KEY, validity, uid, began);
 CREATE TABLE unread (box TEXT, uid, failing_since, due DEFAULT 0, PRIMARY KEY (box, uid));
 CREATE TABLE mails (
     number INTEGER PRIMARY KEY, id TEXT UNIQUE, person TEXT, chat TEXT, message_id TEXT,
-    subject TEXT, ancestors TEXT, ours, at, echo TEXT);
+    subject TEXT, ancestors TEXT, fate TEXT, at, echo TEXT);
+CREATE TABLE signatures (person TEXT, digest TEXT, at, PRIMARY KEY (person, digest));
 CREATE INDEX mails_person ON mails (person, at);
 CREATE INDEX mails_message_id ON mails (person, message_id);
 CREATE INDEX mails_chat ON mails (chat);
@@ -67,7 +66,8 @@ class Ledger:
             db.executemany("INSERT OR IGNORE INTO unread (box, uid) VALUES (?, ?)", rows)
             row = self._box, place.validity, place.uid, place.began
             db.execute("REPLACE INTO place VALUES (?, ?, ?, ?)", row)
-            db.execute("DELETE FROM mails WHERE at < ?", (self._now() - KEPT_DAYS * DAY,))
+            for table in ("mails", "signatures"):
+                db.execute(f"DELETE FROM {table} WHERE at < ?", (self._now() - KEPT_DAYS * DAY,))
 
     def unread(self) -> list[int]:
         with self._open() as db:
@@ -90,41 +90,42 @@ class Ledger:
 
     def chat_of(self, heading: Heading) -> str | None:
         """The thread that it continues. Only the sender's own threads are looked at."""
-        query = "SELECT chat FROM mails WHERE person = ? AND message_id = ? AND chat != ''"
+        query = "SELECT chat FROM mails WHERE person = ? AND message_id = ?"
         with self._open() as db:
             for ancestor in reversed(heading.ancestors):
                 for (chat,) in db.execute(query, (heading.sender, ancestor)):
                     return str(chat)
         return None
 
-    def enter(self, heading: Heading, chat: str, text: str, arrived: float, hourly: int) -> str:
-        """A mail keeps the chat that it had first, or a copy could pass for a new message."""
-        echo = sha256(ascii(text).encode()).hexdigest() if len(text) > SHORT_ANSWER else None
+    def enter(
+        self, heading: Heading, chat: str, text: str, arrived: float, hourly: int
+    ) -> tuple[str, Fate]:
+        """A mail keeps the chat and fate that it had first, or a copy could pass for a new one."""
+        echo = _digest(text) if len(text) > SHORT_ANSWER else None
         with self._open() as db:
-            if row := db.execute("SELECT chat FROM mails WHERE id = ?", (heading.id,)).fetchone():
-                chat = row[0]
-            else:
-                query = (
-                    "SELECT at, echo FROM mails WHERE person = ? AND at > ? AND NOT ours "
-                    "AND chat != '' ORDER BY number DESC"
-                )
-                today = db.execute(query, (heading.sender, arrived - DAY)).fetchall()
-                chat = "" if _is_a_loop(today, echo, arrived, hourly) else chat
-                thread = Thread(heading.subject, heading.ancestors)
-                ids = heading.id, heading.sender, chat, heading.message_id
-                _add(db, ids, thread, ours=False, at=arrived, echo=echo)
-        if not chat:
-            text = tr(
-                "{sender} writes as often or as alike as an autoresponder. See mails_per_hour",
-                sender=heading.sender,
-            )
-            raise Refused(text)
-        return chat
+            for row in db.execute("SELECT chat, fate FROM mails WHERE id = ?", (heading.id,)):
+                return row[0], row[1]
+            query = "SELECT at, fate, echo FROM mails WHERE person = ? AND at > ? ORDER BY -number"
+            today = [Past(*row) for row in db.execute(query, (heading.sender, arrived - DAY))]
+            fate = "taken" if text == "/stop" else fate_of(today, echo, arrived, hourly)
+            ids = heading.id, heading.sender, chat, heading.message_id
+            _add(db, ids, Thread(heading.subject, heading.ancestors), fate, arrived, echo)
+        return chat, fate
+
+    def note_signature(self, person: str, lines: str) -> None:
+        with self._open() as db:
+            row = person, _digest(lines), self._now()
+            db.execute("REPLACE INTO signatures VALUES (?, ?, ?)", row)
+
+    def knows_signature(self, person: str, lines: str) -> bool:
+        with self._open() as db:
+            query = "SELECT 1 FROM signatures WHERE person = ? AND digest = ?"
+            return bool(db.execute(query, (person, _digest(lines))).fetchone())
 
     def is_overtaken(self, heading: Heading, chat: str) -> bool:
         """Whether Raven has written in the chat since the mail that this one answers."""
         query = (
-            "SELECT 1 FROM mails WHERE chat = ?1 AND ours AND number > "
+            "SELECT 1 FROM mails WHERE chat = ?1 AND fate = 'sent' AND number > "
             "(SELECT max(number) FROM mails WHERE chat = ?1 AND message_id = ?2)"
         )
         with self._open() as db:
@@ -134,7 +135,7 @@ class Ledger:
         """For an answer to the person's last mail, or else to Raven's own."""
         query = (
             "SELECT subject, ancestors || ' ' || message_id FROM mails WHERE chat = ? "
-            "ORDER BY ours, number DESC LIMIT 1"
+            "ORDER BY fate = 'sent', number DESC LIMIT 1"
         )
         with self._open() as db:
             row = db.execute(query, (chat,)).fetchone()
@@ -146,13 +147,13 @@ class Ledger:
 
     def sent(self, message_id: str, person: str, chat: str, thread: Thread) -> None:
         with self._open() as db:
-            _add(db, (message_id, person, chat, message_id), thread, ours=True, at=self._now())
+            _add(db, (message_id, person, chat, message_id), thread, "sent", self._now())
 
     def forget(self, session: str) -> None:
         """A session is named after its chat. Ids stay, so that no mail is taken a second time."""
         if self._file.exists():
             with self._open() as db:
-                named = "chat != '' AND instr(?, 'email:' || chat)"
+                named = "instr(?, 'email:' || chat)"
                 db.execute(f"UPDATE mails SET subject = '', echo = NULL WHERE {named}", (session,))
 
     def _now(self) -> float:
@@ -175,21 +176,18 @@ class Ledger:
             yield db
 
 
-def _is_a_loop(today: list[tuple[float, str]], echo: str | None, now: float, hourly: int) -> bool:
-    """One mail without an answer ends a loop, so no bound has to hold for long."""
-    repeated = echo is not None and [each for _, each in today[:REPEATS]] == [echo] * REPEATS
-    this_hour = sum(at > now - HOUR for at, _ in today)
-    return repeated or this_hour >= hourly or len(today) >= hourly * BUSY_HOURS_A_DAY
+def _digest(text: str) -> str:
+    return sha256(ascii(text.split()).encode()).hexdigest()
 
 
 def _add(
     db: sqlite3.Connection,
     ids: tuple[str, str, str, str],
     thread: Thread,
-    ours: bool,
+    fate: Fate,
     at: float,
     echo: str | None = None,
 ) -> None:
     ancestors = " ".join(thread.references[:1] + thread.references[1:][-MOST_REFERENCES:])
-    row = *ids, thread.subject, ancestors, ours, at, echo
+    row = *ids, thread.subject, ancestors, fate, at, echo
     db.execute("INSERT OR IGNORE INTO mails VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)

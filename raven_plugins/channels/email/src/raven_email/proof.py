@@ -101,7 +101,7 @@ def _verifies(raw: bytes, number: int, tags: Tags) -> bool:
     if tags.get(b"c", b"").endswith(b"/relaxed"):
         # The signature ignores runs of blanks, on which the library takes quadratic time.
         header, gap, body = raw.partition(b"\r\n\r\n")
-        raw = header + gap + re.sub(rb"[ \t]{2,}", b" ", body)
+        raw = header + gap + re.sub(rb"  +", b" ", body.replace(b"\t", b" "))
     with suppress(dkim.DKIMException):
         return bool(dkim.DKIM(raw).verify(number, _public_key))
     return False

@@ -1,6 +1,7 @@
 """Tells what the sender has just written from history, signatures and other people's words."""
 
 import re
+from collections.abc import Collection
 
 FORWARD_SUBJECT = re.compile(r"(fwd?|wg|tr|rv|enc|转发|轉寄) ?[:：]", re.IGNORECASE)
 FORWARD = re.compile(
@@ -22,21 +23,55 @@ SIGNATURE = re.compile(
     r"--|Sent (from|with) (my \w+( \w+)?|Proton Mail.*|Outlook.*)|Get Outlook for .*"
     r"|Von meinem \w+ gesendet|Envoyé de mon \w+|Enviado desde mi \w+|发自我的 ?\w+"
 )
+FAREWELL = re.compile(
+    r"((many )?thanks|thank you|thx|cheers|(all the )?best( wishes)?|((best|kind|warm) )?regards"
+    r"|sincerely|danke|gruß|(viele|beste|liebe) grüße|mit freundlichen grüßen|merci|cordialement"
+    r"|gracias|saludos|谢谢|祝好)?[,.!，。！]?",
+    re.IGNORECASE,
+)
 LONGEST_MARK = 300
+MOST_SIGNATURE_LINES = 15
 
 
-def fresh_text(body: str, *, answers_raven: bool, forwards: bool = False) -> str:
-    """History goes only where Raven has it already. Elsewhere it stays, behind `>`."""
+def fresh_text(
+    body: str, *, answers_raven: bool, forwards: bool = False, parties: Collection[str] = ()
+) -> str:
+    """History goes only where Raven has it already. Elsewhere it stays, behind `>`.
+
+    `parties` are the names and addresses of the two who write in the thread.
+    """
     lines = [line.rstrip() for line in body.splitlines()]
     cut = next((n for n in range(len(lines)) if _starts_another_mail(lines, n)), len(lines))
     own, rest = lines[:cut], lines[cut:]
     if answers_raven:
         own = _without_history(own)
-        rest = rest if rest and FORWARD.fullmatch(rest[0].strip()) else []
+        rest = rest if rest and _is_from_outside(rest, parties) else []
     elif forwards and not rest and not any(line.startswith(">") for line in own):
         own, rest = [], own  # nothing shows where the sender's words end
     parts = "\n".join(_without_signature(own)).strip(), "\n".join(f"> {line}" for line in rest)
     return "\n\n".join(filter(None, parts))
+
+
+def split_signature(text: str, names: Collection[str]) -> tuple[str, str]:
+    """The words above a farewell or the sender's name, and whatever stands below that name."""
+    lines, below = text.split("\n"), ""
+    own = {each.casefold() for name in names for each in (name, *name.split()[:1])}
+    for at in range(max(len(lines) - MOST_SIGNATURE_LINES, 1), len(lines)):
+        if (line := lines[at].strip(" -–—~*.").casefold()) and line in own:
+            lines, below = lines[:at], "\n".join(lines[at + 1 :]).strip()
+            break
+    while len(lines) > 1 and FAREWELL.fullmatch(lines[-1].strip()):
+        lines.pop()
+    return "\n".join(lines), below
+
+
+def _is_from_outside(mail: list[str], parties: Collection[str]) -> bool:
+    if FORWARD.fullmatch(mail[0].strip()):
+        return True
+    header = COPIED_HEADER.search("\n".join(line[:LONGEST_MARK].strip() for line in mail[:5]))
+    author = header[0].partition("\n")[0] if header else ""
+    named = (re.search(rf"(?i)(?<!\w){re.escape(each)}(?!\w)", author) for each in parties if each)
+    return bool(author) and not any(named)
 
 
 def _starts_another_mail(lines: list[str], at: int) -> bool:
@@ -55,6 +90,8 @@ def _without_history(lines: list[str]) -> list[str]:
     length = 2 if wrapped else 1
     if ATTRIBUTION.fullmatch(" ".join(above[-length:])[-LONGEST_MARK:]):
         del above[-length:]
+    elif any(_without_signature(lines[quoted[-1] + 1 :])):
+        return lines  # the sender has picked these lines out, to say something about them
     return above + lines[quoted[-1] + 1 :]
 
 
@@ -64,7 +101,7 @@ def _without_signature(lines: list[str]) -> list[str]:
     while end and (lines[end - 1][:1] in ">" or re.fullmatch(r"_{8,}|---", lines[end - 1])):
         end -= 1
     quotation = [line for line in lines[end:] if line.startswith(">")]
-    for at in range(max(end - 15, 0), end):
+    for at in range(max(end - MOST_SIGNATURE_LINES, 0), end):
         if SIGNATURE.fullmatch(lines[at]) and (lines[at] == "--" or at == end - 1):
             end = at
             break

@@ -78,7 +78,11 @@ def fill(mail: EmailMessage, text: str, files: Sequence[Path], room: int) -> byt
     return mail.as_bytes()
 
 
-async def submit(settings: Settings, tls: SSLContext, to: str, mail: bytes) -> None:
+@asynccontextmanager
+async def submitted(
+    settings: Settings, tls: SSLContext, to: str, mail: bytes
+) -> AsyncIterator[None]:
+    """The block runs as soon as the server has the mail, since taking leave may be slow."""
     async with connected(settings.smtp, tls) as client:
         try:
             await client.sendmail(settings.address, [to], mail, timeout=DATA_SECONDS)
@@ -86,6 +90,7 @@ async def submit(settings: Settings, tls: SSLContext, to: str, mail: bytes) -> N
             raise _refusal(settings.smtp, error.recipients[0]) from None
         except aiosmtplib.SMTPResponseException as error:
             raise _refusal(settings.smtp, error) from None
+        yield
 
 
 @asynccontextmanager

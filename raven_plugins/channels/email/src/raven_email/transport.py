@@ -10,12 +10,14 @@ from pathlib import Path
 from ssl import SSLContext
 from typing import TYPE_CHECKING
 
-from raven_channels import Transport, Undeliverable, WithAttachments
+from raven_channels import Letter, Transport, Undeliverable, WithAttachments
 from raven_email import imap, smtp
 from raven_email.content import read_content
-from raven_email.heading import OLDEST_DAYS, read_heading
-from raven_email.ledger import DAY, Ledger, Place, Thread
+from raven_email.heading import OLDEST_DAYS, Heading, read_heading
+from raven_email.ledger import Ledger, Place, Thread
+from raven_email.loops import DAY, PAUSE_MINUTES, Fate
 from raven_email.proof import prove
+from raven_email.quoting import split_signature
 from raven_email.settings import ADDRESS, Settings
 from raven_email.trouble import Refused, Undecided
 from raven_kernel import Incoming, explain, in_thread, tr, visible
@@ -86,9 +88,9 @@ class Email(Transport):
 
         async def send(room: int) -> None:
             mail = smtp.compose(settings, to, thread, id, self._clock.now())
-            await smtp.submit(
-                settings, self._tls, to, await in_thread(smtp.fill, mail, text, files, room)
-            )
+            content = await in_thread(smtp.fill, mail, text, files, room)
+            async with smtp.submitted(settings, self._tls, to, content):
+                await in_thread(ledger.sent, id, to, chat, thread)
 
         try:
             await send(smtp.MOST_FILE_BYTES)
@@ -96,7 +98,6 @@ class Email(Transport):
             if not files:
                 raise
             await send(room=0)
-        await in_thread(ledger.sent, id, to, chat, thread)
         return id
 
     @cached_property
@@ -124,32 +125,57 @@ class Email(Transport):
             return None
         try:
             async with asyncio.timeout(READING_SECONDS):
-                return await in_thread(self._understand, mail)
+                message, fate = await in_thread(self._understand, mail)
         except (Refused, Undecided):
             raise
         except Exception as error:
             why = tr("it cannot be read: {why}", why=explain(error))
             # A full disk may pass. What a parser trips over will not.
             raise (Undecided if isinstance(error, PASSING) else Refused)(why) from error
+        if fate == "taken":
+            return message
+        if fate != "left":
+            await self._gateway.post("email", Letter(message.chat, message.id, _apology(fate)))
+        text = tr(
+            "{sender} writes as often or as alike as an autoresponder. See mails_per_hour",
+            sender=message.person,
+        )
+        raise Refused(text)
 
-    def _understand(self, mail: imap.Mail) -> Incoming | None:
+    def _understand(self, mail: imap.Mail) -> tuple[Incoming, Fate]:
         settings, ledger = self._settings, self._ledger
         heading = read_heading(mail.raw, settings.address, self._clock.now().timestamp())
         prove(mail.raw, heading, settings.authserv_id)
         known = ledger.chat_of(heading)
-        text, files = read_content(mail.raw, heading.subject, known is not None)
+        parties = settings.name, settings.address, heading.name, heading.sender
+        text, files = read_content(mail.raw, heading.subject, known is not None, parties)
         if not (text or files):
             raise Refused(tr("it says nothing new"))
         chat = known or f"{heading.sender}/{heading.id[:12]}"
+        text = self._unsigned(text, heading, self._awaits_approval(chat))
         # Several files may come with the same words.
         words = "" if files else text
-        chat = ledger.enter(heading, chat, words, mail.arrived, settings.mails_per_hour)
+        chat, fate = ledger.enter(heading, chat, words, mail.arrived, settings.mails_per_hour)
         if self._awaits_approval(chat) and text[:1] != "/" and ledger.is_overtaken(heading, chat):
             # Mail is slow: a yes to an earlier request must not grant the one that waits now.
             text = f"(This answers an earlier mail.)\n{text}"
-        return WithAttachments(
+        message = WithAttachments(
             text, chat, heading.sender, name=heading.name, id=heading.id, attachments=files
         )
+        return message, fate
+
+    def _unsigned(self, text: str, heading: Heading, approving: bool) -> str:
+        """A yes or a command must stand alone. Elsewhere a signature is harmless, and stays.
+
+        Lines below the name may be a condition, unless an ordinary mail has ended with them too.
+        """
+        words, below = split_signature(text, (heading.name, heading.sender.partition("@")[0]))
+        if approving or text.startswith("/"):
+            is_usual = not below or self._ledger.knows_signature(heading.sender, below)
+            return words if is_usual and "\n" not in words else text
+        if below:
+            self._ledger.note_signature(heading.sender, below)
+        return text
 
     def _awaits_approval(self, chat: str) -> bool:
         return any(
@@ -168,3 +194,17 @@ class Email(Transport):
 
     def _tell(self, text: str) -> None:
         self._gateway.tell(visible(text), source="email")
+
+
+def _apology(fate: Fate) -> str:
+    if fate == "too alike":
+        return tr(
+            "Raven has left this mail unread: it says the same as your last ones, as an "
+            "autoresponder would. Send it again in other words."
+        )
+    return tr(
+        "Raven has left this mail unread: so many have gone back and forth that it may be "
+        "answering an autoresponder. It reads none of yours for {minutes} minutes. "
+        "Send it again after that.",
+        minutes=PAUSE_MINUTES,
+    )
