@@ -118,8 +118,10 @@ class Person:
         shown = {}
         for event in await self.events(room, sender):
             content = event["content"]
-            id = content.get("m.relates_to", {}).get("event_id", event["event_id"])
-            shown[id] = content.get("m.new_content", content)
+            if new := content.get("m.new_content"):
+                shown[content["m.relates_to"]["event_id"]] |= new
+            else:
+                shown[event["event_id"]] = content
         return list(shown.values())
 
     async def sees(self, room, sender, text):
@@ -260,6 +262,38 @@ async def test_a_group_is_answered_on_a_mention_or_a_reply(bot, ana, raven, regi
         ("hello", True, False, room),
         ("why", True, False, room),
     ]
+
+
+async def test_an_answer_goes_to_its_own_thread_even_after_a_restart(bot, ana, raven):
+    bot.model.go.clear()
+    async with running(bot):
+        await ana.finds(room := await ana.room(raven), raven)
+        root = await ana.say(room, "a topic", msgtype="m.notice")
+        await ana.say(
+            room, "inside", **{"m.relates_to": {"rel_type": "m.thread", "event_id": root}}
+        )
+        await ana.sees(room, raven, "heard")
+        bot.model.answers["inside"] = "x " * 6000 + "end"
+        bot.model.go.set()
+        await ana.sees(room, raven, "end")
+    async with running(bot) as gateway:
+        await gateway.say("matrix", bot.heard[0].chat, "a question")
+        await ana.sees(room, raven, "a question")
+        await ana.say(room, "outside")
+        await ana.sees(room, raven, "heard outside")
+    threads = [
+        each.get("m.relates_to", {}).get("event_id") for each in await ana.shown(room, raven)
+    ]
+    assert threads == [root, root, root, None]
+
+
+async def test_a_reply_to_an_impossible_id_holds_nothing_up(bot, ana, raven, register):
+    async with running(bot):
+        await ana.finds(room := await ana.room(raven, await register("bo")), raven)
+        for id in ("$" + "é" * 9000, "$a\0", "$../..", "$gone"):
+            await ana.say(room, "odd", **{"m.relates_to": {"m.in_reply_to": {"event_id": id}}})
+        await ana.say(room, f"{raven.id} hello")
+        await ana.sees(room, raven, "heard hello")
 
 
 async def test_a_private_answer_is_held_back_once_a_third_is_invited(bot, ana, raven, register):

@@ -68,6 +68,11 @@ class Homeserver:
         keys = {"one_time_key_counts": {"signed_curve25519": 50}}
         answers = {
             "account": {"user_id": ME, "device_id": "DEVICE"},
+            "login": {
+                "user_id": ME,
+                "device_id": "DEVICE",
+                "access_token": f"t{len(self.calls[kind])}",
+            },
             "keys": keys | {"master_keys": {ME: {"keys": {"ed25519:other": "other"}}}},
             "state": [member(ME), member(ANA)],
             "send": {"event_id": f"${parts[-1]}"},
@@ -173,6 +178,28 @@ async def test_passing_faults_are_retried_with_one_transaction_id(server, runnin
         server.write("hello")
         await passes(clock, server.texts)
     assert len(server.calls["send"]) == 6 and len({e.path for e in server.calls["send"]}) == 1
+
+
+@pytest.mark.parametrize("soft", [True, False])
+async def test_only_a_soft_logout_keeps_the_device(server, bot, running, clock, soft):
+    bot.settings = {**bot.settings, "password": "a password"}
+    del bot.settings["token"]
+    async with running():
+        for kind in ("send", "account"):
+            server.faults[kind].append(refusal(401, "M_UNKNOWN_TOKEN", soft_logout=soft))
+        server.write("hello")
+        await passes(clock, server.texts)
+    devices = [(await each.json()).get("device_id") for each in server.calls["login"]]
+    assert devices == [None, "DEVICE" if soft else None] and server.texts() == ["heard hello"]
+    assert server.calls["send"][-1].headers["Authorization"] == "Bearer t2"
+
+
+async def test_an_answer_that_a_thread_cannot_take_goes_to_the_room(server, running):
+    server.faults["send"].append(refusal(400, "M_UNKNOWN"))
+    async with running():
+        server.write("hello", **{"m.relates_to": {"rel_type": "m.thread", "event_id": "$odd"}})
+        await until(server.texts)
+    assert ["m.relates_to" in await each.json() for each in server.calls["send"]] == [True, False]
 
 
 async def test_typing_is_shown_and_ended_and_its_limit_delays_nothing(server, bot, running):

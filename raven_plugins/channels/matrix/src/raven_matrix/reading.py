@@ -10,6 +10,8 @@ from raven_kernel import Json, well_formed
 
 FILES = {"m.image", "m.file", "m.audio", "m.video"}
 WORDS = {"m.text", "m.emote", "m.location"}
+# The server answers a look-up of any other id with an error that does not pass.
+EVENT_ID = re.compile(r"\$[!-~]{1,254}")
 REPLY_FALLBACK = re.compile(r"> (\* )?<@.*\n(>.*\n)*\n?")
 PILL = re.compile(r"""href=["']https://matrix\.to/#/([^"'?<>]{1,800})[^<>]{0,200}>([^<]{0,300})<""")
 
@@ -20,6 +22,7 @@ class Target(BaseModel, defer_build=True):
 
 class Relation(BaseModel, defer_build=True):
     rel_type: str | None = None
+    event_id: str | None = None
     is_falling_back: bool = False
     reply_to: Target | None = Field(None, alias="m.in_reply_to")
 
@@ -54,7 +57,14 @@ class Content(BaseModel, defer_build=True):
     def replies_to(self) -> str:
         """A message in a thread names the one before it, without being a reply."""
         if (relation := self.relation) and relation.reply_to and not relation.is_falling_back:
-            return relation.reply_to.event_id if relation.reply_to.event_id[:1] == "$" else ""
+            return _event_id(relation.reply_to.event_id)
+        return ""
+
+    @property
+    def thread(self) -> str:
+        """The id of its first message."""
+        if (relation := self.relation) and relation.rel_type == "m.thread":
+            return _event_id(relation.event_id or "")
         return ""
 
     def text_for(self, user: str, name: str) -> tuple[str, bool]:
@@ -81,3 +91,7 @@ class Content(BaseModel, defer_build=True):
         quoted = self.relation and self.relation.reply_to and REPLY_FALLBACK.match(self.body)
         text = self.body[quoted.end() :] if quoted else self.body
         return well_formed(f"{text} {self.geo_uri or ''}".strip())
+
+
+def _event_id(text: str) -> str:
+    return text if EVENT_ID.fullmatch(text) else ""

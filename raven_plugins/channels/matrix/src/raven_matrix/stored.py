@@ -61,6 +61,15 @@ class Locked(BaseModel, defer_build=True):
     since: float
 
 
+class Asked(BaseModel, defer_build=True):
+    """A message to Raven. `thread` is empty in the main timeline."""
+
+    chat: str
+    event: str
+    thread: str
+    at: float
+
+
 class Ledger(Stored):
     """Times are Unix seconds.
 
@@ -68,6 +77,7 @@ class Ledger(Stored):
     rooms     those that have been read up to there
     known     people who have been let in
     joining   accepted invitations, each with its failed attempts
+    asked     the latest messages to Raven, by the key of their answers
     told      the latest things that a room is to hear only once
     """
 
@@ -79,6 +89,7 @@ class Ledger(Stored):
     joining: dict[str, int] = {}
     leaving: list[str] = []
     locked: list[Locked] = []
+    asked: dict[str, Asked] = {}
     told: list[str] = []
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from raven_channels import Undeliverable, WithAttachments
 from raven_kernel import Clock, Incoming, Json, tr
+from raven_matrix import threads
 from raven_matrix.connection import Connection
 from raven_matrix.invitations import Invitations
 from raven_matrix.media import attachment
@@ -111,7 +112,7 @@ class Syncing:
         files = (attachment(self._server, content),) if content.msgtype in FILES else ()
         if not (text or files):
             return None
-        return WithAttachments(
+        message = WithAttachments(
             text,
             chat=private_chat(sender, id) if private else id,
             person=sender,
@@ -121,6 +122,9 @@ class Syncing:
             id=event["event_id"],
             attachments=files,
         )
+        if threads.note(self._ledger, message, content.thread, self._now()):
+            await self._connection.save()
+        return message
 
     async def _is_own(self, room: str, event: str) -> bool:
         with suppress(Undeliverable):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from raven_channels import Transport, Undeliverable
 from raven_kernel import CLOCK, Incoming, Json, Raven, RavenError, tr
-from raven_matrix import media, writing
+from raven_matrix import media, threads, writing
 from raven_matrix.connection import Connection
 from raven_matrix.rooms import Room, person_and_room
 from raven_matrix.settings import Settings
@@ -62,7 +62,14 @@ class Matrix(Transport):
     async def _send(self, chat: str, content: Json, key: str) -> str:
         async with self._connection.signed_in():
             room = await self._room(chat)
-            event = await self._connection.send(room, content, key)
+            now = self._raven.service(CLOCK).now().timestamp()
+            threaded = threads.relation(self._connection.ledger, chat, key, now) | content
+            try:
+                event = await self._connection.send(room, threaded, key)
+            except Undeliverable:  # the server may not accept the thread's first message as one
+                if threaded == content:
+                    raise
+                event = await self._connection.send(room, content, key)
             if room.id in self._typing_in:
                 self._typing_in.remove(room.id)
                 await self._show_typing(room.id, {"typing": False})
