@@ -194,6 +194,19 @@ async def test_only_a_soft_logout_keeps_the_device(server, bot, running, clock, 
     assert server.calls["send"][-1].headers["Authorization"] == "Bearer t2"
 
 
+async def test_a_late_answer_finds_its_thread_and_late_news_does_not(server, bot, running, clock):
+    bot.model.go.clear()
+    async with running() as gateway:
+        server.write("hello", **{"m.relates_to": {"rel_type": "m.thread", "event_id": "$root"}})
+        await until(lambda: server.calls["typing"])
+        clock.time += timedelta(minutes=11)
+        bot.model.go.set()
+        await until(server.texts)
+        await gateway.say("matrix", bot.heard[0].chat, "news")
+        await until(lambda: len(server.sent) == 2)
+    assert ["m.relates_to" in each for each in server.sent.values()] == [True, False]
+
+
 async def test_an_answer_that_a_thread_cannot_take_goes_to_the_room(server, running):
     server.faults["send"].append(refusal(400, "M_UNKNOWN"))
     async with running():
