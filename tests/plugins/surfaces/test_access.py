@@ -379,6 +379,15 @@ def test_the_doctor_names_what_is_amiss(cli, write):
         assert part in said
 
 
+def test_the_doctor_knows_a_channel_that_is_made_only_in_a_gateway(cli, write):
+    peer = f'url = "http://127.0.0.1/"\nsecret = "whsec_{"abcd" * 10}"'
+    write("config.toml", f"[plugins.webhook.peers.crm]\n{peer}")
+    pair("allow", "webhook:crm")
+    findings = json.loads(cli("doctor", "--json").stdout)
+    warned = [each["text"] for each in findings if each["subject"] == "access"][1:]
+    assert warned == ["No account is yours."]
+
+
 def test_the_doctor_checks_access_without_its_table(cli, write):
     write("config.toml", "[plugins.gateway]")
     write("gateway/access.json", "{")

@@ -662,3 +662,27 @@ async def test_a_restored_home_answers_nothing_again(gateway, platform, model, t
 def test_a_workspace_with_a_nul_is_refused_in_words():
     with pytest.raises(ConfigError, match="is not a folder"):
         Raven(workspace="a\0b")
+
+
+async def test_replies_keep_their_order_through_a_full_disk(gateway, platform, clock):
+    async def full(*arguments):
+        raise RavenError("the disk is full")
+
+    async with gateway() as running:
+        answer, running.mailbox.answer = running.mailbox.answer, full
+        platform.write("first")
+        await sleeps(clock, 5)
+        running.mailbox.answer = answer
+        platform.write("second")
+        await sleeps(clock, 5)
+        assert not platform.texts()
+        for count in (1, 2):
+            await clock.advance(timedelta(seconds=5))
+            await platform.sees(count)
+    assert platform.texts() == ["one: first", "one: second"]
+
+
+async def test_a_gateway_without_a_channel_says_how_to_get_one(gateway, platform, notices):
+    platform.plugin = lambda: plugin("no_channel")
+    async with gateway():
+        assert "No channel is on" in notices()

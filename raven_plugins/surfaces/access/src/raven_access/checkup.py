@@ -30,8 +30,11 @@ def findings(raven: Raven, settings: Settings) -> list[Finding]:
 
 def _about_people(roster: Roster, raven: Raven, settings: Settings) -> Iterator[tuple[str, str]]:
     people, now = roster.everybody(settings), raven.clock.now()
+    # Some plugins make their channel only in a gateway.
+    channels = {*raven.delivery.outlets}
+    channels |= {each.plugin.name for each in raven.hooks.chain("register_channels")}
     # Callers of the API need no account.
-    is_needed = raven.delivery.outlets or "access" in raven.settings.plugins
+    is_needed = channels or "access" in raven.settings.plugins
     if is_needed and "owner" not in people.values():
         yield (
             tr("No account is yours."),
@@ -47,7 +50,7 @@ def _about_people(roster: Roster, raven: Raven, settings: Settings) -> Iterator[
             tr("Deny some, or use `raven pair allow`."),
         )
     for address in (*people, *roster.allowed_groups(settings), *roster.allowed_chats(settings)):
-        if address.partition(":")[0] not in raven.delivery.outlets:
+        if address.partition(":")[0] not in channels:
             yield (
                 tr("The channel of {address} is not on.", address=address),
                 tr("Check its spelling, or set the channel up."),

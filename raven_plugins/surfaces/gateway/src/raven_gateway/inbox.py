@@ -3,10 +3,9 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from hashlib import sha256
 from typing import TYPE_CHECKING
 
-from raven_channels import Letter, WithAttachments
+from raven_channels import Letter, WithAttachments, answer_key
 from raven_gateway.downloads import Downloads
 from raven_gateway.line import letter_of
 from raven_gateway.mailbox import Waiting
@@ -37,6 +36,8 @@ class Inbox:
         self._gateway, self._mailbox = gateway, gateway.mailbox
         self.downloads = Downloads(gateway.mailbox)
         self._open: dict[str, Unanswered] = {}
+        self._unstored: dict[str, tuple[str, str]] = {}
+        """The chat of each reply that the mailbox has refused, oldest first."""
         self._tasks: set[asyncio.Task[None]] = set()
         self._taking: dict[str, asyncio.Task[None]] = {}
         self._reviewing: asyncio.Task[None] | None = None
@@ -47,7 +48,7 @@ class Inbox:
 
     async def take(self, channel: str, message: Incoming) -> None:
         """Returns once the message is on disk. A poll that is given up meanwhile loses nothing."""
-        id = sha256(ascii((channel, message.chat, message.id)).encode()).hexdigest()[:24]
+        id = answer_key(channel, message)
         if not (task := self._taking.get(id)):
             task = self._taking[id] = asyncio.create_task(self._take(id, channel, message))
             task.add_done_callback(lambda _: self._taking.pop(id))
@@ -82,9 +83,12 @@ class Inbox:
         if each.lost_preview and letter.preview is None:
             letter = replace(letter, preview="")
         each.lost_preview = letter.preview is not None  # for the next attempt, if this one fails
-        async with self._gateway.parcels.sealed(letter) as sealed:
-            worth_sending = sealed.text or sealed.files
-            await self._mailbox.answer(reply.trace, (channel, sealed) if worth_sending else None)
+        try:
+            await self._store(reply.trace, channel, letter)
+        except RavenError:
+            self._unstored[reply.trace] = channel, letter.chat
+            raise
+        self._unstored.pop(reply.trace, None)
         del self._open[reply.trace]
         self.downloads.drop(reply.trace)
         self._gateway.wake(channel, letter.chat)
@@ -119,6 +123,13 @@ class Inbox:
         self.downloads.drop_all()
         if self._reviewing:
             self._reviewing.cancel()
+
+    async def _store(self, id: str, channel: str, letter: Letter) -> None:
+        if next((k for k, v in self._unstored.items() if v == (channel, letter.chat)), id) != id:
+            raise RavenError(tr("A reply waits for an earlier one, which could not be stored."))
+        async with self._gateway.parcels.sealed(letter) as sealed:
+            worth_sending = sealed.text or sealed.files
+            await self._mailbox.answer(id, (channel, sealed) if worth_sending else None)
 
     def _why_not_again(self, waiting: Waiting) -> str:
         if waiting.restored:

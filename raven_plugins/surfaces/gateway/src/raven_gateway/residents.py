@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from raven_channels import as_transport
 from raven_gateway.line import Line
+from raven_gateway.specs import COMPANIONS
 from raven_kernel import Plugin, Raven, RavenError, explain, tr
 
 if TYPE_CHECKING:
@@ -41,6 +42,15 @@ class Residents:
             except Exception as error:
                 self.failures[name] = explain(error)
                 self._gateway.tell(tr("It failed to start: {why}", why=explain(error)), source=name)
+
+    def warn_if_unreachable(self) -> None:
+        if {*self._running, *self.failures} <= set(COMPANIONS):
+            text = tr(
+                "No channel is on, so nobody can write to Raven. Give one a table in {file}, "
+                "such as [plugins.api] or [plugins.webhook], and run `raven gateway reload`.",
+                file=self._gateway.raven.config.file,
+            )
+            self._gateway.tell(text)
 
     def stop_listening(self) -> None:
         for line in self._gateway.lines.values():

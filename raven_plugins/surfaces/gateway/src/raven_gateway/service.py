@@ -87,6 +87,7 @@ class Gateway:
             # Before any channel listens, so that what was waiting keeps its place.
             await self.inbox.recover()
             await self._residents.follow(self.raven)
+            self._residents.warn_if_unreachable()
             stack.callback(asyncio.create_task(self._keep_house()).cancel)
             stack.callback(asyncio.create_task(self.parcels.keep_tidy()).cancel)
             self._stack = stack.pop_all()
