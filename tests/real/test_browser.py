@@ -1,11 +1,8 @@
 """The browser's tools in real Chromium, on pages served from loopback."""
 
 import asyncio
-import os
 import re
-import shutil
 import socket
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +10,7 @@ import pytest
 
 from raven_kernel import APPROVER, Approval
 from raven_kernel.testing import ScriptedModel, call, say
+from support import debian
 from support.endpoint import says, uses
 from support.web import Resolver, Site, make_certificate, web_options
 
@@ -26,11 +24,7 @@ onscroll = () => log.innerText = 'scrolled'</script>"""
 
 @pytest.fixture(scope="module", autouse=True)
 def chromium():
-    if not shutil.which("chromium") and os.geteuid() == 0 and shutil.which("apt-get"):
-        subprocess.run(["apt-get", "update", "-qq"], check=True)
-        environment = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
-        subprocess.run(["apt-get", "install", "-qqy", "chromium"], check=True, env=environment)
-    assert shutil.which("chromium"), "Install Chromium, such as with: apt-get install chromium"
+    debian.program("chromium", recommended=True)
 
 
 @pytest.fixture

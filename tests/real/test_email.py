@@ -5,10 +5,9 @@ import grp
 import json
 import os
 import pwd
-import shutil
 import subprocess
 import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
@@ -31,6 +30,7 @@ from raven_kernel import (
     tool,
 )
 from raven_kernel.testing import call
+from support import debian
 from support.checks import until, wait_for
 from support.mail import (
     ANA,
@@ -87,30 +87,9 @@ service imap-login {{
 """
 
 
-def find(program):
-    return shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")
-
-
-def install_dovecot():
-    """The package would start a server for the whole machine, unless a policy forbids that."""
-    with ExitStack() as undo:
-        if not os.path.lexists(policy := Path("/usr/sbin/policy-rc.d")):
-            policy.write_text("#!/bin/sh\nexit 101\n")
-            undo.callback(policy.unlink)
-            policy.chmod(0o755)
-        subprocess.run(["apt-get", "update", "-qq"], check=True)
-        subprocess.run(
-            ["apt-get", "install", "-qqy", "--no-install-recommends", "dovecot-imapd"],
-            env={**os.environ, "DEBIAN_FRONTEND": "noninteractive"},
-            check=True,
-        )
-
-
 @contextmanager
 def running_dovecot(more=""):
-    if not find("dovecot") and os.getuid() == 0 and shutil.which("apt-get"):
-        install_dovecot()
-    assert find("dovecot"), "Install dovecot-imapd."
+    program = debian.program("dovecot", "dovecot-imapd")
     user = pwd.getpwuid(os.getuid()) if os.getuid() else pwd.getpwnam("nobody")
     # Dovecot does not read mail as root, and pytest's folders are closed to others.
     with tempfile.TemporaryDirectory(prefix="dovecot") as name:
@@ -123,7 +102,7 @@ def running_dovecot(more=""):
         (folder / "passwords").write_text(f"raven@home.test:{{PLAIN}}{PASSWORD}\n")
         certificate().private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
         log = folder / "log"
-        with subprocess.Popen([find("dovecot"), "-F", "-c", folder / "config"]) as process:
+        with subprocess.Popen([program, "-F", "-c", folder / "config"]) as process:
             try:
                 wait_for(lambda: process.poll() or (log.exists() and "starting" in log.read_text()))
                 assert process.poll() is None
@@ -221,7 +200,12 @@ class Office:
         return self.smtp.texts()
 
     def doveadm(self, *arguments):
-        command = [find("doveadm"), "-c", self.dovecot.folder / "config", *arguments]
+        command = [
+            debian.program("doveadm", "dovecot-imapd"),
+            "-c",
+            self.dovecot.folder / "config",
+            *arguments,
+        ]
         subprocess.run(command, check=True, capture_output=True)
 
 

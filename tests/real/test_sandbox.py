@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import signal
 import socket
 import subprocess
@@ -21,6 +20,7 @@ import pytest
 from raven_kernel.testing import ScriptedModel
 from raven_kernel.testing.contracts import SandboxContract, until
 from raven_kernel.testing.contracts.commands import hold, is_held
+from support import debian
 from support.plugins import Answering
 
 COMMIT = "git add -A && git -c user.name=a -c user.email=a@example.com commit -qm message"
@@ -30,9 +30,7 @@ landlock_only = pytest.mark.parametrize("backend", ["landlock"])
 
 @pytest.fixture(scope="module", autouse=True)
 def bubblewrap():
-    if not shutil.which("bwrap") and os.getuid() == 0 and shutil.which("apt-get"):
-        subprocess.run("apt-get update -q && apt-get install -qy bubblewrap", shell=True)
-    assert shutil.which("bwrap"), "Install bubblewrap."
+    debian.program("bwrap", "bubblewrap")
 
 
 @pytest.fixture(params=["bubblewrap", "landlock"])

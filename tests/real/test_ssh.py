@@ -19,11 +19,8 @@ from raven_kernel.testing import ScriptedModel, call, say
 from raven_kernel.testing.contracts import ExecutorContract, until
 from raven_kernel.testing.contracts.commands import after, finish, hold, is_held
 from raven_process import MACHINES
+from support import debian
 from support.executors import outlives_a_killed_raven
-
-
-def find_sshd():
-    return shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
 
 
 def make_key(path):
@@ -33,14 +30,7 @@ def make_key(path):
 
 @pytest.fixture(scope="module")
 def sshd(tmp_path_factory):
-    if not find_sshd() and os.getuid() == 0 and shutil.which("apt-get"):
-        subprocess.run(["apt-get", "update"], check=True)
-        subprocess.run(
-            ["apt-get", "install", "-y", "--no-install-recommends", "openssh-server"],
-            env={**os.environ, "DEBIAN_FRONTEND": "noninteractive"},
-            check=True,
-        )
-    assert find_sshd(), "Install openssh-server."
+    program = debian.program("sshd", "openssh-server")
     if os.getuid() == 0:
         Path("/run/sshd").mkdir(exist_ok=True)
     folder = tmp_path_factory.mktemp("sshd")
@@ -59,7 +49,7 @@ def sshd(tmp_path_factory):
         "PasswordAuthentication no\nKbdInteractiveAuthentication no\n"
     )
     log = folder / "log"
-    with subprocess.Popen([find_sshd(), "-D", "-f", folder / "config", "-E", log]) as server:
+    with subprocess.Popen([program, "-D", "-f", folder / "config", "-E", log]) as server:
         try:
             while not (log.exists() and "Server listening" in log.read_text()):
                 assert server.poll() is None, log.read_text()

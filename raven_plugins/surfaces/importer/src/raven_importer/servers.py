@@ -65,7 +65,8 @@ def _converted(server: Server) -> tuple[str, Json, list[str]]:
         entry["enabled"] = False
     if server.project and "command" in entry:
         entry.setdefault("cwd", server.project)
-    (command,) = installed().select(group="raven.commands", name="mcp")
+    if not (command := next(iter(installed().select(group="raven.commands", name="mcp")), None)):
+        raise RavenError(tr("It needs a plugin: raven plugins install mcp"))
     with TemporaryDirectory() as scratch:
         source, target = Path(scratch, "servers.json"), Path(scratch, "config.toml")
         write_private(
