@@ -511,10 +511,10 @@ async def test_a_question_passes_after_send_and_an_approval_is_masked(world):
 async def test_the_agent_works_in_its_workspace_and_reaches_no_more_of_the_home(world):
     world.script["look"] = [
         uses("write_file", path="a.txt", content="by the tool"),
-        uses("exec", command="cat a.txt; echo made > b.txt; cat ../config.toml; ls ../gateway"),
+        uses("exec", command="cat a.txt; echo made > b.txt; cat ../config.toml ../gateway/*.db"),
         uses("read_file", path="../config.toml"),
     ]
     async with world.running():
         told = await world.exchange("look")
     assert "by the tool" in told and (world.workspace / "b.txt").read_text() == "made\n"
-    assert "chat:ana" not in told and "mailbox.db" not in told and "Raven's own" in told
+    assert "chat:ana" not in told and "SQLite" not in told and "Raven's own" in told
