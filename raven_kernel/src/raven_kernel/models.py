@@ -154,12 +154,18 @@ class Models:
         model, fixed = request.model, request.fixed_tokens
         size = self._sizes.get(model.identity) or model.context_window
         if size is None and fixed + sum(each.tokens for each in request.messages) > FITS_ANY_WINDOW:
-            size = await self.provider(model).context_window(model) or ASSUMED_WINDOW
-            self._sizes[model.identity] = size
+            size = await self.learn_window(model)
         size = size or ASSUMED_WINDOW
         _window(request).crowded = fixed > size // 2
         # The estimate may be high, so a request that cannot be cut enough is still offered.
         return max(_less_answer(model, size) - fixed, size // 4)
+
+    async def learn_window(self, model: Model) -> int:
+        """The window's size in tokens. If it is not known, the model's provider is asked."""
+        if not (size := self._sizes.get(model.identity) or model.context_window):
+            size = await self.provider(model).context_window(model) or ASSUMED_WINDOW
+            self._sizes[model.identity] = size
+        return size
 
     def known_room(self, model: Model) -> int:
         """The tokens that a whole request may take, as far as is known without asking anybody."""

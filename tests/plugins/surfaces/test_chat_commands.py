@@ -41,6 +41,12 @@ async def test_a_model_is_kept_for_one_conversation_until_it_is_undone():
     assert await talk("hi") == ["I am test"]
 
 
+async def test_status_gives_the_window_that_the_server_has(endpoint):
+    endpoint.pages["/props"] = whole({"default_generation_settings": {"n_ctx": 4096}})
+    (status,) = await talk("/status")
+    assert "of 3,584 tokens" in status
+
+
 def test_a_one_shot_has_the_commands_and_a_refusal_fails(cli):
     assert cli("run", "/model large").returncode == 0
     assert cli("run", "-c", "hi").stdout == "I am large\n"

@@ -33,6 +33,7 @@ async def _context(turn: Turn) -> str:
     tools = raven.tools.toolset(turn.request.rights).declared
     request = await raven.models.request("main", turn, system=await system_text(turn), tools=tools)
     used = request.fixed_tokens + sum(each.tokens for each in turn.session.messages)
+    await raven.models.learn_window(request.model)
     room = raven.models.known_room(request.model)
     if used > room or "curator" in turn.session.notes:
         return tr(
