@@ -6,16 +6,15 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
-import httpx2
 import pytest
 
 from raven_local import convert, template
 from raven_local.names import parse_name
 from raven_local.shelf import obtain
+from support.servers import wait_until_healthy
 
 CACHE = Path(__file__).parents[2] / ".cache"
 LLAMA_CPP = "llama.cpp=*=cpu*"
@@ -69,19 +68,10 @@ def llama_server(gguf_file, tmp_path_factory):
         subprocess.Popen(command, stdout=output, stderr=output, env=environment) as process,
     ):
         try:
-            while not is_healthy(server.root):
-                assert process.poll() is None, log.read_text()
-                time.sleep(0.2)
+            wait_until_healthy(server.root, process, log)
             yield server
         finally:
             process.kill()
-
-
-def is_healthy(root):
-    try:
-        return httpx2.get(f"{root}/health", trust_env=False).is_success
-    except httpx2.TransportError:
-        return False
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import re
 import shutil
 import socket
 import subprocess
-import time
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from nio.crypto import decrypt_attachment, encrypt_attachment
 from raven_channels import Letter
 from support.checks import until
 from support.matrix import Bot, health
+from support.servers import wait_until_healthy
 
 SYNAPSE = "matrix-synapse==1.167.1"
 PREFIX = Path(__file__).parents[2] / ".cache" / SYNAPSE.replace("==", "-")
@@ -68,19 +68,10 @@ def synapse(tmp_path_factory):
         subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as process,
     ):
         try:
-            while not is_up(url):
-                assert process.poll() is None, (folder / "log").read_text()
-                time.sleep(0.2)
+            wait_until_healthy(url, process, folder / "log")
             yield url
         finally:
             process.kill()
-
-
-def is_up(url):
-    try:
-        return httpx2.get(f"{url}/health", trust_env=False).is_success
-    except httpx2.TransportError:
-        return False
 
 
 class Person:

@@ -106,7 +106,18 @@ from raven_kernel.spine import Spine
 from raven_kernel.text import estimate_tokens, shorten, visible, well_formed
 from raven_kernel.threads import in_thread
 from raven_kernel.tools import Tool, tool
-from raven_kernel.turns import Actor, Busy, Control, Mode, Origin, Reply, Rights, Turn, TurnRequest
+from raven_kernel.turns import (
+    Actor,
+    Busy,
+    Control,
+    Mode,
+    Origin,
+    Reply,
+    Rights,
+    Turn,
+    TurnRequest,
+    new_id,
+)
 from raven_kernel.validation import Fault, read_table
 from raven_kernel.window import split_tail
 
@@ -223,6 +234,7 @@ __all__ = [
     "make_private_folder",
     "name_of",
     "nearest",
+    "new_id",
     "open_private",
     "parse_call",
     "phrase",

@@ -47,8 +47,7 @@ class Ticket(Control):
 
     def settle(self, reply: Reply | None = None) -> None:
         """Answer it, and the injections that it took in. Without a reply, it was cancelled."""
-        request = self.request
-        reply = reply or Reply(status="cancelled", session=request.session, trace=request.id)
+        reply = reply or Reply.cancelled(self.request)
         for ticket in (self, *self.riders):
             if not ticket.reply.done():
                 ticket.reply.set_result(reply)

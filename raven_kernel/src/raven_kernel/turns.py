@@ -121,6 +121,10 @@ class Reply:
     error_kind: str | None = None
     final: bool = True
 
+    @classmethod
+    def cancelled(cls, request: TurnRequest) -> "Reply":
+        return cls(status="cancelled", session=request.session, trace=request.id)
+
 
 class Injection(Protocol):
     """A message that joins a running turn. It shares that turn's reply, unless settled sooner."""

@@ -215,8 +215,7 @@ class Inbox:
 
     async def _see_through(self, request: TurnRequest, outcome: asyncio.Future[Reply]) -> None:
         await asyncio.wait([outcome])
-        cancelled = Reply(status="cancelled", session=request.session, trace=request.id)
-        reply = cancelled if outcome.cancelled() else outcome.result()
+        reply = Reply.cancelled(request) if outcome.cancelled() else outcome.result()
         while request.id in self._open and not (self.closing and reply.status == "cancelled"):
             try:
                 await self._settle(request, reply)

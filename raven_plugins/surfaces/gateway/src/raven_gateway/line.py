@@ -1,7 +1,6 @@
 """One channel as the gateway runs it. To each generation of Raven, this is that channel."""
 
 import asyncio
-import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 from raven_channels import Letter, Listening, Postman, Transport
 from raven_gateway.outbox import Outbox
 from raven_gateway.wording import chat_text
-from raven_kernel import Event, Json, Origin, Reply, Turn, TurnStarted
+from raven_kernel import Event, Json, Origin, Reply, Turn, TurnStarted, new_id
 
 if TYPE_CHECKING:
     from raven_gateway.service import Gateway
@@ -82,9 +81,5 @@ class Pigeonhole:
 
 
 def letter_of(chat: str, reply: Reply) -> Letter:
-    key = reply.trace if reply.final else new_key()
+    key = reply.trace if reply.final else new_id()
     return Letter(chat, key, chat_text(reply), tuple(Path(file.path) for file in reply.files))
-
-
-def new_key() -> str:
-    return os.urandom(8).hex()

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from raven_channels import MAX_ATTACHMENT_BYTES, Letter, escaped
-from raven_kernel import RavenError, ToolError, explain, in_thread, open_private, tr
+from raven_kernel import RavenError, ToolError, explain, in_thread, new_id, open_private, tr
 
 if TYPE_CHECKING:
     from raven_gateway.service import Gateway
@@ -29,7 +29,7 @@ class Parcels:
     @contextmanager
     def packing(self) -> Iterator[Callable[[str], Awaitable[Path]]]:
         """Gives what copies a real path. Post the letter inside this: unnamed copies go."""
-        key, numbers = os.urandom(8).hex(), count()
+        key, numbers = new_id(), count()
 
         async def pack(real: str) -> Path:
             return await in_thread(self._copy, real, self._folder / key / str(next(numbers)))

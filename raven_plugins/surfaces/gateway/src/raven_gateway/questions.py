@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING
 
 from raven_broker import Answer, Question
 from raven_channels import Letter, escaped, fenced
-from raven_gateway.line import new_key
 from raven_gateway.specs import Handled
 from raven_gateway.wording import outbound
-from raven_kernel import Actor, Event, RavenError, Turn, tr, visible
+from raven_kernel import Actor, Event, RavenError, Turn, new_id, tr, visible
 
 if TYPE_CHECKING:
     from raven_gateway.service import Gateway
@@ -56,7 +55,7 @@ class Questions:
 
     async def ask(self, question: Question, turn: Turn) -> Answer | None:
         gateway, actor = self._gateway, turn.request.actor
-        pending = Pending(new_key(), question, turn, asyncio.get_running_loop().create_future())
+        pending = Pending(new_id(), question, turn, asyncio.get_running_loop().create_future())
         try:
             if line := gateway.lines.get(actor.channel):
                 pending.shown = _in_full(question, gateway.masked)

@@ -12,7 +12,7 @@ from raven_broker import BROKER
 from raven_channels import Letter
 from raven_gateway.generations import Generation
 from raven_gateway.inbox import Inbox
-from raven_gateway.line import Line, Pigeonhole, new_key
+from raven_gateway.line import Line, Pigeonhole
 from raven_gateway.lock import only_gateway
 from raven_gateway.mailbox import Mailbox
 from raven_gateway.parcels import Parcels
@@ -39,6 +39,7 @@ from raven_kernel import (
     explain,
     make_private_folder,
     name_of,
+    new_id,
     tr,
     well_formed,
 )
@@ -122,7 +123,7 @@ class Gateway:
 
     async def say(self, channel: str, chat: str, text: str, files: Iterable[Path] = ()) -> None:
         """Put a message into the outbox."""
-        await self.post(channel, Letter(chat, new_key(), text, tuple(files)))
+        await self.post(channel, Letter(chat, new_id(), text, tuple(files)))
 
     async def post(self, channel: str, letter: Letter) -> None:
         await self.mailbox.post(channel, replace(letter, text=self.masked(letter.text)))
@@ -240,7 +241,7 @@ class Gateway:
 
     async def _run_turn(self, request: TurnRequest, control: Control) -> Reply:
         if not await self.inbox.is_still_admitted(request.id):
-            return Reply(status="cancelled", session=request.session, trace=request.id)
+            return Reply.cancelled(request)
         request = await self.inbox.downloads.complete(request, control)
         return await self.raven.run_turn(request, control)
 
